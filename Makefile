@@ -19,7 +19,7 @@ demo: setup
 	$(BIN)/tensorlift demo
 
 test: setup
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check

@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 from tensorlift.errors import UnsupportedError, UsageError
 
-FUNCTION_TARGETS = ("jax", "numpy")
-MODEL_TARGETS = ("torch", "keras")
+FUNCTION_TARGETS = ("jax", "numpy", "torch", "tensorflow", "onnx")
+MODEL_TARGETS = ("torch", "keras", "flax", "onnx")
 
 _ALIASES = {"pytorch": "torch", "pt": "torch", "tf": "tensorflow", "np": "numpy", "nnx": "flax"}
 _MODEL_ALIASES = {"tensorflow": "keras", "tf.keras": "keras", "jax": "flax"}

@@ -47,7 +47,9 @@ def framework_of_function(
     given = next(filter(None, map(installed.framework_of_value, trees.leaves(args))), "numpy")
     if any(value is np or isinstance(value, np.ufunc) for value in referents):
         return "numpy"
-    for framework in dict.fromkeys([given, *filter(sys.modules.get, installed.TITLES)]):
+    for framework in dict.fromkeys(
+        [given, *filter(sys.modules.get, installed.FUNCTION_FRAMEWORKS)]
+    ):
         with contextlib.suppress(Exception), silence():
             function(*lines.arguments_for(framework, given, args, static))
             return framework

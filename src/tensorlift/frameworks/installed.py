@@ -14,7 +14,30 @@ from tensorlift.frameworks.running import FunctionRunner, ModelProbes, ModelRunn
 
 # Keras first: on its PyTorch backend, each of its layers is a PyTorch module too.
 MODEL_FRAMEWORKS = ("keras", "torch")
-TITLES = {"jax": "JAX", "numpy": "NumPy", "torch": "PyTorch", "keras": "Keras"}
+FUNCTION_FRAMEWORKS = ("jax", "numpy", "torch", "keras")
+TITLES = {
+    "jax": "JAX",
+    "numpy": "NumPy",
+    "torch": "PyTorch",
+    "tensorflow": "TensorFlow",
+    "keras": "Keras",
+    "flax": "Flax NNX",
+    "linen": "Flax Linen",
+    "equinox": "Equinox",
+    "onnx": "ONNX",
+}
+# The packages that a framework needs, where they are not just its own name.
+_PACKAGES = {"linen": ("flax",), "onnx": ("onnx", "onnx_ir", "onnxruntime")}
+_EXTRA_OF_PACKAGE = {
+    "jax": "jax",
+    "jaxlib": "jax",
+    "flax": "flax",
+    "equinox": "equinox",
+    "torch": "torch",
+    "keras": "keras",
+    "tensorflow": "keras",
+    **dict.fromkeys(_PACKAGES["onnx"], "onnx"),
+}
 _FRAMEWORK_OF_PACKAGE = {
     "jax": "jax",
     "jaxlib": "jax",
@@ -28,7 +51,7 @@ _FRAMEWORK_OF_PACKAGE = {
 
 def require(framework: str) -> None:
     """Refuses, with the extra to install, a framework that is not there."""
-    packages = [framework]
+    packages = [*_PACKAGES.get(framework, [framework])]
     if framework == "keras" and not sys.modules.get("keras"):
         packages += filter(None, [os.environ.get("KERAS_BACKEND")])
     for package in packages:
@@ -38,7 +61,7 @@ def require(framework: str) -> None:
 
 def missing(package: str, extra: str | None = None) -> MissingFrameworkError:
     """The error for a framework's `package` that cannot be imported."""
-    extra = extra or _FRAMEWORK_OF_PACKAGE[package]
+    extra = {"linen": "flax"}.get(extra or "", extra) or _EXTRA_OF_PACKAGE[package]
     return MissingFrameworkError(
         f"this needs `{package}`, which is not installed",
         help=f"install the `{extra}` extra: `pip install '.[{extra}]'` in tensorlift's folder",
@@ -47,7 +70,7 @@ def missing(package: str, extra: str | None = None) -> MissingFrameworkError:
 
 def is_framework(package: str) -> bool:
     """Whether one of tensorlift's extras installs `package`."""
-    return package in ("jax", "jaxlib", "torch", "keras", "tensorflow")
+    return package in _EXTRA_OF_PACKAGE
 
 
 def model_runner(framework: str) -> ModelRunner:

@@ -1,0 +1,1 @@
+"""Equinox: reading and running."""

@@ -1,0 +1,1 @@
+"""Flax NNX: reading, writing and running."""

@@ -1,0 +1,1 @@
+"""Flax Linen: reading and running."""

@@ -1,0 +1,1 @@
+"""TensorFlow functions: reading, writing and running."""
