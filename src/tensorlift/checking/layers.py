@@ -105,6 +105,8 @@ class _Run:
         return next((call for call in self.calls if call.layer is layer), None)
 
     def values(self) -> list[lines.Value]:
+        if self.side.framework == "onnx":  # A graph has no lines.
+            return []
         return lines.record(self.side.framework, self.output)
 
     def output(self) -> Any:

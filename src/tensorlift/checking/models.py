@@ -152,6 +152,9 @@ class _Checker:
                 self.pair.first_difference = comparison.first_difference()
 
     def learning(self) -> list[Check]:
+        for side in (self.pair.source, self.pair.target):
+            if reason := getattr(side.runner, "NO_TRAINING", None):
+                return [Check(_LEARNING, Verdict.NOT_CHECKED, reason)]
         if self.drifts:
             return [Check(_LEARNING, Verdict.NOT_CHECKED, "no two calls of the source agree")]
         pair, order = self.pair, [row.place.path for row in self.report.layers]

@@ -13,7 +13,7 @@ from tensorlift.errors import MissingFrameworkError
 from tensorlift.frameworks.running import FunctionRunner, ModelProbes, ModelRunner
 
 # Keras first: on its PyTorch backend, each of its layers is a PyTorch module too.
-MODEL_FRAMEWORKS = ("keras", "torch")
+MODEL_FRAMEWORKS = ("keras", "torch", "onnx")
 FUNCTION_FRAMEWORKS = ("jax", "numpy", "torch", "keras")
 TITLES = {
     "jax": "JAX",
@@ -51,12 +51,17 @@ _FRAMEWORK_OF_PACKAGE = {
 
 def require(framework: str) -> None:
     """Refuses, with the extra to install, a framework that is not there."""
+    if package := _lacking(framework):
+        raise missing(package, framework)
+
+
+def _lacking(framework: str) -> str | None:
+    """The first package of a framework that is not installed."""
     packages = [*_PACKAGES.get(framework, [framework])]
     if framework == "keras" and not sys.modules.get("keras"):
         packages += filter(None, [os.environ.get("KERAS_BACKEND")])
-    for package in packages:
-        if not sys.modules.get(package) and importlib.util.find_spec(package) is None:
-            raise missing(package, framework)
+    unloaded = (package for package in packages if not sys.modules.get(package))
+    return next((name for name in unloaded if importlib.util.find_spec(name) is None), None)
 
 
 def missing(package: str, extra: str | None = None) -> MissingFrameworkError:
@@ -87,7 +92,7 @@ def function_runner(framework: str) -> FunctionRunner:
 
 def framework_of_model(value: Any) -> str | None:
     """The framework of which `value` is a live model."""
-    imported = [name for name in MODEL_FRAMEWORKS if sys.modules.get(name)]
+    imported = [name for name in MODEL_FRAMEWORKS if sys.modules.get(name) and not _lacking(name)]
     return next((name for name in imported if model_runner(name).is_model(value)), None)
 
 
