@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlift import options, progress
+from tensorlift import construction, options, progress
 from tensorlift.checking import citations, lines, parity
 from tensorlift.checking.failures import (
     is_users,
@@ -185,7 +185,8 @@ def make_draft(
                 f"this is no model, but of the type `{type(entry).__name__}`",
                 help="name a model class, a function that builds a model, or a live model",
             )
-        entries.require_arguments(entry, init)
+        entry, init = construction.without_partial(entry, init)
+        entries.require_arguments(entry, construction.with_randomness(entry, init))
     if trusted and isinstance(weights, str | os.PathLike):
         weights = TrustedCheckpoint(os.fspath(weights))
     installed.model_runner(target)
@@ -305,7 +306,7 @@ def find_sites(source: Side, entry: Any, init: dict[str, Any]) -> None:
     small = sum(map(source.size, source.weights)) <= _MOST_REBUILT
     if small and installed.framework_of_model(entry) is None:
         with silence(), contextlib.suppress(Exception):  # Then the lines of the calls will do.
-            _, sites = build_with_sites(source.framework, lambda: entry(**init))
+            _, sites = build_with_sites(source.framework, lambda: construction.build(entry, init))
             source.sites = sites | source.sites
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorlift import api, options, progress
+from tensorlift import api, construction, options, progress
 from tensorlift.checking import ports, tracing
 from tensorlift.checking.failures import silence, source_failure
 from tensorlift.checking.pair import Arrays, Side
@@ -112,6 +112,8 @@ def inspect(
 def _build(entry: Any, init: dict[str, Any]) -> Side:
     model = entry
     if installed.framework_of_model(entry) is None and callable(entry):
+        entry, init = construction.without_partial(entry, init)
+        init = construction.with_randomness(entry, init)
         entries.require_arguments(entry, init)
         try:
             with silence():
@@ -121,7 +123,7 @@ def _build(entry: Any, init: dict[str, Any]) -> Side:
     framework = installed.framework_of_model(model)
     if framework is None:
         raise SourceError(
-            f"a {type(model).__name__} is not a PyTorch or Keras model",
+            f"a {type(model).__name__} is not a PyTorch, Keras, Flax or Equinox model",
             help="name a model class, a function that builds a model, or a live model",
         )
     return Side(framework, model)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlift import construction
 from tensorlift.drafts import ModelDraft
 from tensorlift.errors import Error, SourceError, UnsupportedError, UsageError
 from tensorlift.frameworks import installed
@@ -39,17 +40,19 @@ def draft_model(
 ) -> ModelDraft:
     """Translates a model class or builder function. Nothing is checked or saved yet."""
     sources = Sources(entry)
-    source = _framework_of(sources)
+    source = construction.source_framework(sources)
     require_other_target(source, target)
     dialect: Dialect = importlib.import_module(f"tensorlift.frameworks.{source}.reading").DIALECT
     writer = importlib.import_module(f"tensorlift.frameworks.{target}.writing")
     runner = installed.model_runner(source)
 
+    arguments = construction.with_randomness(entry, init)
+    init = {k: v for k, v in init.items() if k not in construction.SEED_PARAMETERS.get(source, ())}
     sources.include([*init.values()])
     extras = sources.neighbours(dialect.owns)
     recorder = Recorder(sources, dialect)
     with recorder.watching(), users_code(entry):
-        model = entry(**init)
+        model = entry(**arguments)
         if not runner.is_model(model):
             raise SourceError(
                 f"`{sources.entry.name}` gives a {type(model).__name__}, which is not a model",
@@ -129,18 +132,6 @@ def _translate(job: Job) -> Translation:
             origin=info(job.sources.entry).origin,
             help="this is a fault of tensorlift's; `--verbose` prints the traceback to report",
         ) from error
-
-
-def _framework_of(sources: Sources) -> str:
-    found = [name for value in sources.libraries() if (name := installed.framework_of_value(value))]
-    known = [name for name in found if name in installed.MODEL_FRAMEWORKS]
-    if not known:
-        raise UnsupportedError(
-            f"`{sources.entry.name}` uses neither PyTorch nor Keras",
-            origin=info(sources.entry).origin,
-            help="name a PyTorch or Keras model; for a JAX function, use `decompile`",
-        )
-    return known[0]
 
 
 def require_other_target(source: str, target: str) -> None:

@@ -6,13 +6,14 @@ import ast
 import dataclasses
 import functools
 import importlib
+import importlib.util
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 
-from tensorlift import migration, trees
+from tensorlift import construction, migration, trees
 from tensorlift.drafts import ModelDraft, WeightLink
 from tensorlift.errors import SourceError, UnsupportedError, UsageError
 from tensorlift.fallback.transcripts import Counterpart, GraphReader, Transcript, is_installed
@@ -84,7 +85,7 @@ def _draft_built(
 ) -> ModelDraft:
     """Translates the graph of the model that `entry` builds."""
     with migration.users_code(entry):
-        model = entry(**init)
+        model = construction.build(entry, init)
     source = installed.framework_of_model(model)
     if source is None:
         raise _NoGraph(
@@ -92,12 +93,18 @@ def _draft_built(
             help="name the model's class, or a function that returns the model",
         )
     migration.require_other_target(source, lift.keywords["target"])
+    if not _has_graph(source):
+        raise _NoGraph(f"`{entry.__name__}` is built from another library's models", help=_WAY_ON)
     examples = _prepare(source, model, inputs, weights)
     draft = _draft_graph(source, model, model, examples, lift)
     if init:
         message = f"the arguments {some([f'`{name}`' for name in init])} are built into the code"
         draft.notes.append(Note("fixed", "graph", message))
     return draft
+
+
+def _has_graph(framework: str) -> bool:
+    return importlib.util.find_spec(f"tensorlift.frameworks.{framework}.graph") is not None
 
 
 def _reader(framework: str) -> GraphReader:
@@ -142,6 +149,10 @@ def _draft_live(
     weights: Any,
     lift: Callable[..., ModelDraft],
 ) -> ModelDraft:
+    if not _has_graph(source):
+        raise UnsupportedError(
+            f"a live {installed.TITLES[source]} model does not tell how it was built", help=_WAY_ON
+        )
     reader, runner = _reader(source), installed.model_runner(source)
     if not runner.is_built(live):
         raise SourceError(
@@ -189,7 +200,10 @@ def _draft_graph(
 ) -> ModelDraft:
     """Translates the private `model`. `real` computes the same, and is only ever called."""
     refusals = []
-    for transcribe in _reader(source).transcriptions(model, examples):
+    ways = _reader(source).transcriptions(model, examples)
+    if not ways:
+        raise _NoGraph("it cannot be told with which arguments this model was built", help=_WAY_ON)
+    for transcribe in ways:
         try:
             return _draft_transcript(source, transcribe(), (model, real), examples, lift)
         except UnsupportedError as refusal:
