@@ -13,7 +13,7 @@ from tensorlift.errors import MissingFrameworkError
 from tensorlift.frameworks.running import FunctionRunner, ModelProbes, ModelRunner
 
 # Keras first: on its PyTorch backend, each of its layers is a PyTorch module too.
-MODEL_FRAMEWORKS = ("keras", "torch", "onnx")
+MODEL_FRAMEWORKS = ("keras", "torch", "flax", "onnx")
 FUNCTION_FRAMEWORKS = ("jax", "numpy", "torch", "keras")
 TITLES = {
     "jax": "JAX",
