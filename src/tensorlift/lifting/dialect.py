@@ -33,6 +33,9 @@ class Table:
         preferred = self._preferred(key) if self._preferred else None
         return preferred or self._rules.get(self._key(key), (None, None))[1]
 
+    def __getitem__(self, key: Any) -> Rule:
+        return self._rules[self._key(key)][1]
+
     def __iter__(self) -> Any:
         return (key for key, _ in self._rules.values())
 

@@ -6,58 +6,31 @@ import ast
 import functools
 from typing import Any
 
+# Some rules here replace general ones there.
+from tensorlift.frameworks.keras.reading import tensors  # noqa: F401
 from tensorlift.frameworks.keras.reading.dialect import reads
-from tensorlift.frameworks.keras.reading.tensors import apply_binary, apply_unary, as_tuple
-from tensorlift.lifting.rules import mode, require, rolled, shifted
+from tensorlift.lifting.arrays import NUMPY, as_tuple
+from tensorlift.lifting.rules import mode, shifted
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import Code, builtin, conditional, same, to_node, type_of
-from tensorlift.pivot.evidence import fixed, was
+from tensorlift.pivot.code import Code, conditional, same, to_node
+from tensorlift.pivot.evidence import fixed
+
+for _raw, _name in {
+    "asin": "arcsin", "acos": "arccos", "atan": "arctan", "asinh": "arcsinh", "atanh": "arctanh",
+    "is_nan": "isnan", "is_inf": "isinf", "is_finite": "isfinite", "atan2": "arctan2",
+    "floordiv": "floor_divide", "floormod": "mod", "truediv": "divide",
+    **{name: name for name in ["tan", "sinh", "cosh", "round", "reciprocal", "cumsum", "cumprod"]},
+    **{f"logical_{name}": f"logical_{name}" for name in ("not", "and", "or", "xor")},
+}.items():  # fmt: skip
+    reads(f"tf.math.{_raw}")(NUMPY[_name])
+for _name in ("sort", "argsort", "roll", "repeat", "eye", "meshgrid"):
+    reads(f"tf.{_name}")(NUMPY[_name])
+reads("tf.nn.bias_add")(NUMPY["add"])
+reads("tf.rank")(NUMPY["ndim"])
+reads("ops.norm", "tf.norm")(NUMPY["linalg.norm"])
+
 
 # Elementwise
-
-for _own, _raw, _definition in (
-    ("tan", "tan", ops.tan), ("sinh", "sinh", ops.sinh), ("cosh", "cosh", ops.cosh),
-    ("arcsin", "asin", ops.arcsin), ("arccos", "acos", ops.arccos), ("arctan", "atan", ops.arctan),
-    ("arcsinh", "asinh", ops.arcsinh), ("arctanh", "atanh", ops.arctanh),
-    ("round", "round", ops.round_even), ("isnan", "is_nan", ops.isnan),
-    ("isinf", "is_inf", ops.is_infinite), ("isfinite", "is_finite", ops.isfinite),
-    ("absolute", "abs", ops.absolute),
-):  # fmt: skip
-    reads(f"ops.{_own}", f"tf.math.{_raw}")(functools.partial(apply_unary, _definition))
-for _own, _raw, _definition in (
-    ("arctan2", "atan2", ops.arctan2), ("floor_divide", "floordiv", ops.floor_divide),
-    ("mod", "floormod", ops.remainder), ("true_divide", "truediv", ops.divide),
-):  # fmt: skip
-    reads(f"ops.{_own}", f"tf.math.{_raw}")(functools.partial(apply_binary, _definition))
-reads("ops.outer")(functools.partial(apply_binary, ops.outer))
-reads("ops.logaddexp")(functools.partial(apply_binary, ops.logaddexp))
-reads("tf.nn.bias_add")(functools.partial(apply_binary, ops.add))
-
-
-def _logical(definition: Any, *operands: Code) -> Any:
-    return definition(*(
-        x if getattr(type_of(x), "dtype", None) == "bool" else ops.cast(x, dtype="bool")
-        for x in operands
-    ))  # fmt: skip
-
-
-for _name, _definition in (
-    ("not", ops.invert), ("and", ops.bitwise_and), ("or", ops.bitwise_or), ("xor", ops.bitwise_xor)
-):  # fmt: skip
-    reads(f"ops.logical_{_name}", f"tf.math.logical_{_name}")(
-        functools.partial(_logical, _definition)
-    )
-
-
-@reads("ops.reciprocal", "tf.math.reciprocal")
-def _reciprocal(x: Code) -> Any:
-    return ops.divide(1, x)
-
-
-@reads("ops.dot")
-def _dot(x1: Code, x2: Code) -> Any:
-    require("the rank of the second operand", getattr(type_of(x2), "rank", None), 1, 2)
-    return ops.matmul(x1, x2)
 
 
 @reads("ops.elu", "keras.activations.elu")
@@ -101,23 +74,9 @@ def _moments(x: Code, axes: Any, *, keepdims: Any = False) -> Any:
     return ops.reduce_mean(x, **along), ops.variance(x, correction=0, **along)
 
 
-def _running(definition: Any, x: Code, axis: Any) -> Any:
-    if getattr(type_of(x), "dtype", None) == "bool":
-        x = ops.cast(x, dtype="int32")
-    return definition(x, axis=axis)
-
-
-reads("ops.cumsum", "tf.cumsum")(functools.partial(_running, ops.cumsum))
-reads("ops.cumprod", "tf.math.cumprod")(functools.partial(_running, ops.cumprod))
-
-
 @reads("ops.logsumexp", "tf.reduce_logsumexp")
 def _logsumexp(x: Code, axis: Any, keepdims: Any = False) -> Any:
     return ops.logsumexp(x, axis=as_tuple(axis), keepdims=keepdims)
-
-
-def _position(definition: Any, x: Code, axis: Any = None, keepdims: Any = False) -> Any:
-    return ops.cast(definition(x, axis=axis, keepdims=keepdims), dtype="int32")
 
 
 def _raw_position(definition: Any, input: Code, axis: Any = 0, output_type: Any = "int64") -> Any:
@@ -126,16 +85,7 @@ def _raw_position(definition: Any, input: Code, axis: Any = 0, output_type: Any 
 
 
 for _definition in (ops.argmax, ops.argmin):
-    reads(f"ops.{_definition.name}")(functools.partial(_position, _definition))
     reads(f"tf.{_definition.name}")(functools.partial(_raw_position, _definition))
-
-
-@reads("ops.norm", "ops.linalg.norm", "tf.norm")
-def _norm(x: Code, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    order = mode("ord", ord, {None: 2, "euclidean": 2, 2: 2, 1: 1})
-    if not was(axis, int):
-        require("ord", ord, None, "euclidean")  # Over two axes, the others are norms of a matrix.
-    return ops.vector_norm(x, order=order, axis=as_tuple(axis), keepdims=keepdims)
 
 
 @reads("ops.normalize")
@@ -148,24 +98,9 @@ def _raw_normalize(x: Code, axis: Any = None, epsilon: Any = 1e-12) -> Any:
     return ops.normalize(x, axis=axis, epsilon=epsilon**0.5)  # It bounds the square of the norm.
 
 
-@reads("ops.sort", "tf.sort")
-def _sort(x: Code, axis: Any = -1) -> Any:
-    return ops.sort(x, axis=axis)
-
-
-@reads("ops.argsort", "tf.argsort")
-def _argsort(x: Code, axis: Any = -1) -> Any:
-    return ops.argsort(x, axis=axis)
-
-
 @reads("ops.top_k", "tf.math.top_k")
 def _top(x: Code, k: Any) -> Any:
     return ops.top_k(x, k=k, axis=-1)
-
-
-@reads("ops.take")
-def _take(x: Code, indices: Any, axis: Any) -> Any:
-    return ops.pick(x, indices, axis=axis)
 
 
 @reads("tf.gather", "tf.nn.embedding_lookup")
@@ -173,52 +108,16 @@ def _gather(params: Code, indices: Any, *, axis: Any = 0) -> Any:
     return ops.pick(params, indices, axis=axis)
 
 
-@reads("ops.take_along_axis")
-def _take_along(x: Code, indices: Code, axis: Any) -> Any:
-    return ops.pick_along(x, indices, axis=axis)
-
-
-reads("ops.roll", "tf.roll")(rolled)
-
-
-@reads("ops.repeat", "tf.repeat")
-def _repeat(x: Code, repeats: Any, axis: Any) -> Any:
-    return ops.repeat_each(x, count=repeats, axis=axis)
-
-
 @reads("ops.unstack", "tf.unstack")
 def _unstack(x: Code, num: Any = None, axis: Any = 0) -> Any:
     return ops.axis_slices(x, axis=axis)
-
-
-@reads("ops.moveaxis")
-def _move(x: Code, source: Any, destination: Any) -> Any:
-    return ops.move_axis(x, source=source, destination=destination)
-
-
-def _triangle(upper: bool, x: Code, k: Any = 0) -> Any:
-    return ops.triangle(x, upper=upper, diagonal=k)
-
-
-reads("ops.triu")(functools.partial(_triangle, True))
-reads("ops.tril")(functools.partial(_triangle, False))
 
 
 @reads("tf.linalg.band_part")
 def _band(input: Code, num_lower: Any, num_upper: Any) -> Any:
     if fixed(num_lower) >= 0:
         input = ops.triangle(input, upper=True, diagonal=-fixed(num_lower))
-    return input if fixed(num_upper) < 0 else _triangle(False, input, num_upper)
-
-
-@reads("ops.size")
-def _size(x: Code) -> Any:
-    return ops.count_elements(x)
-
-
-@reads("ops.ndim", "tf.rank")
-def _rank(x: Code) -> Any:
-    return builtin("len")(ops.shape_of(x))
+    return input if fixed(num_upper) < 0 else NUMPY["tril"](input, num_upper)
 
 
 @reads("ops.dot_product_attention")
@@ -250,26 +149,6 @@ def _raw_resize(images: Code, size: Any, method: Any = "bilinear") -> Any:
 @reads("ops.full")
 def _full(shape: Any, fill_value: Any, dtype: Any = "float32") -> Any:
     return ops.full(fill_value, shape=as_tuple(shape), dtype=dtype)
-
-
-@reads("ops.full_like")
-def _full_like(x: Code, fill_value: Any) -> Any:
-    return ops.fill_like(x, value=fill_value)
-
-
-@reads("ops.eye", "tf.eye")
-def _eye(size: Any, *, dtype: Any = "float32") -> Any:
-    return ops.eye(size=size, dtype=dtype)
-
-
-@reads("ops.linspace")
-def _linspace(start: Any, stop: Any, num: Any = 50) -> Any:
-    return ops.even_steps(start=start, stop=stop, count=num)
-
-
-@reads("ops.meshgrid", "tf.meshgrid")
-def _meshgrid(*vectors: Code, indexing: Any = "xy") -> Any:
-    return ops.coordinate_grids(*vectors, indexing=indexing)
 
 
 @reads("ops.one_hot")

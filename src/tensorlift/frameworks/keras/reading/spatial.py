@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorlift.frameworks.keras.reading.dialect import reads
 from tensorlift.frameworks.keras.reading.layers import LAST, layer, padding_mode
-from tensorlift.frameworks.keras.reading.tensors import as_tuple, rank_of
+from tensorlift.lifting.arrays import as_tuple, rank_of
 from tensorlift.lifting.rules import require
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code

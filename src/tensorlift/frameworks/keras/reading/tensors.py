@@ -3,33 +3,41 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from typing import Any
 
 from tensorlift.frameworks.keras.reading.dialect import DIALECT, reads
 from tensorlift.frameworks.keras.reading.layers import ACTIVATIONS
+from tensorlift.lifting.arrays import (
+    NUMPY,
+    apply_unary,
+    arange,
+    as_tuple,
+    contracted,
+    kind_of,
+    rank_of,
+    transposed,
+)
 from tensorlift.lifting.rules import require
 from tensorlift.passes.chains import as_ops
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code, same, to_node, type_of
 from tensorlift.pivot.evidence import entries, fixed, was
 
-
-def as_tuple(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value
-
-
-def _kind_of(value: Any) -> str:
-    seen = type_of(value)
-    return (
-        seen.dtype
-        if seen
-        else "bool"
-        if was(value, bool)
-        else "int32"
-        if was(value, int)
-        else "float32"
-    )
+for _name in NUMPY:
+    reads(f"ops.{_name}")(NUMPY[_name])
+_RAW_NAMES = (
+    "abs negative sign floor ceil square sqrt exp expm1 log log1p sin cos add subtract multiply "
+    "divide maximum minimum equal not_equal less less_equal greater greater_equal tensordot einsum "
+    "expand_dims squeeze tile broadcast_to stack zeros_like ones_like"
+)
+for _name in _RAW_NAMES.split():
+    reads(f"tf.{_name}", f"tf.math.{_name}")(NUMPY[_name])
+for _raw, _name in {
+    "pow": "power", "reverse": "flip", "concat": "concatenate", "math.reduce_variance": "var",
+    "math.reduce_std": "std",
+    **{f"reduce_{name}": name for name in ("sum", "mean", "prod", "max", "min", "any", "all")},
+}.items():  # fmt: skip
+    reads(f"tf.{_raw}")(NUMPY[_name])
 
 
 # Activations, where one name can have three defaults
@@ -57,27 +65,9 @@ for _name in ("softmax", "log_softmax"):
 # Elementwise
 
 
-def apply_unary(definition: Any, x: Code) -> Any:
-    return definition(x)
-
-
-def apply_binary(definition: Any, x1: Any, x2: Any) -> Any:
-    return definition(x1, x2)
-
-
-_UNARY = (
-    "abs negative sign floor ceil square sqrt rsqrt exp expm1 log log1p sin cos erf stop_gradient"
-)
-_BINARY = (
-    "add subtract multiply divide power maximum minimum equal not_equal less less_equal greater "
-    "greater_equal matmul"
-)
-for _name in _UNARY.split():
-    _rule = functools.partial(apply_unary, ops.absolute if _name == "abs" else getattr(ops, _name))
+for _name in ("rsqrt", "erf", "stop_gradient"):
+    _rule = functools.partial(apply_unary, getattr(ops, _name))
     reads(f"ops.{_name}", f"tf.{_name}", f"tf.math.{_name}")(_rule)
-for _name in _BINARY.split():
-    _paths = f"ops.{_name}", "tf.pow" if _name == "power" else f"tf.{_name}"
-    reads(*_paths)(functools.partial(apply_binary, getattr(ops, _name)))
 
 
 @reads("keras.activations.relu")
@@ -97,32 +87,6 @@ def _matmul(a: Code, b: Code, transpose_a: Any = False, transpose_b: Any = False
     return ops.matmul(*(ops.swap_axes(x, first=-2, second=-1) if swap else x for x, swap in sides))
 
 
-@reads("ops.tensordot", "tf.tensordot")
-def _tensordot(a: Code, b: Code, axes: Any = 2) -> Any:
-    ranks = [rank_of(a), rank_of(b)]
-    if same(axes, 1) and ranks[1] <= 2:
-        return ops.matmul(a, b)
-    given = fixed(axes)
-    pairs = (range(-given, 0), range(given)) if isinstance(given, int) else given
-    return contracted(a, b, *([side] if isinstance(side, int) else side for side in pairs))
-
-
-def rank_of(x: Code) -> int:
-    seen = type_of(x)
-    require("a known number of axes", seen is not None, True)
-    return seen.rank if seen else 0
-
-
-def contracted(a: Code, b: Code, first: Any, second: Any, *, batched: bool = False) -> Code:
-    """The sum over products along paired axes, with the other axes in their order."""
-    left, right = [*"abcdefgh"[: rank_of(a)]], [*"ijklmnop"[: rank_of(b)]]
-    for one, other in [*zip(first, second), *[(0, 0)] * batched]:
-        right[other] = left[one]
-    summed = {left[axis] for axis in first}
-    kept = "".join(dict.fromkeys(letter for letter in left + right if letter not in summed))
-    return ops.einsum(a, b, equation=f"{''.join(left)},{''.join(right)}->{kept}")
-
-
 def batch_dot(x: Code, y: Code, axes: Any = None) -> Code:
     ranks = rank_of(x), rank_of(y)
     given = (ranks[0] - 1, max(ranks[1] - 2, 1)) if axes is None else entries(fixed(axes), 2)
@@ -130,33 +94,12 @@ def batch_dot(x: Code, y: Code, axes: Any = None) -> Code:
     return ops.expand_dims(product, axis=1) if ranks == (2, 2) else product
 
 
-@reads("ops.einsum", "tf.einsum")
-def _einsum(equation: Any, *operands: Any) -> Any:
-    return ops.einsum(*operands, equation=equation)
-
-
-# Reductions
-
-
-def _reduction(definition: Any, x: Code, axis: Any = None, keepdims: Any = False) -> Any:
-    extra = {"correction": 0} if "correction" in definition.attribute_names else {}
-    return definition(x, axis=as_tuple(axis), keepdims=keepdims, **extra)
-
-
-for _name in ("sum", "mean", "prod", "max", "min", "any", "all"):
-    reads(f"ops.{_name}", f"tf.reduce_{_name}")(
-        functools.partial(_reduction, getattr(ops, f"reduce_{_name}"))
-    )
-reads("ops.var", "tf.math.reduce_variance")(functools.partial(_reduction, ops.variance))
-reads("ops.std", "tf.math.reduce_std")(functools.partial(_reduction, ops.standard_deviation))
-
-
 # Shapes
 
 
 @DIALECT.calls("get_shape")
 @DIALECT.tensor_attributes("shape")
-@reads("ops.shape", "tf.shape")
+@reads("tf.shape")
 def _shape(x: Code) -> Any:
     return ops.shape_of(x)
 
@@ -167,30 +110,13 @@ def _dtype(x: Code) -> Any:
     return seen.dtype if seen else x.dtype
 
 
-reads("ops.reshape")(lambda x, newshape: ops.reshape(x, shape=as_tuple(newshape)))
 reads("tf.reshape")(lambda tensor, shape: ops.reshape(tensor, shape=as_tuple(shape)))
-reads("ops.swapaxes")(lambda x, axis1, axis2: ops.swap_axes(x, first=axis1, second=axis2))
-reads("ops.expand_dims", "tf.expand_dims")(lambda x, axis: ops.expand_dims(x, axis=axis))
-reads("ops.squeeze", "tf.squeeze")(lambda x, axis=None: ops.squeeze(x, axis=as_tuple(axis)))
-reads("ops.flip", "tf.reverse")(lambda x, axis: ops.flip(x, axis=as_tuple(axis)))
-reads("ops.tile", "tf.tile")(lambda x, repeats: ops.tile(x, repeats=as_tuple(repeats)))
-reads("ops.broadcast_to", "tf.broadcast_to")(
-    lambda x, shape: ops.broadcast_to(x, shape=as_tuple(shape))
-)
-reads("tf.fill")(lambda dims, value: ops.full(value, shape=as_tuple(dims), dtype=_kind_of(value)))
-reads("ops.concatenate", "tf.concat")(lambda values, axis=0: ops.concatenate(values, axis=axis))
-reads("ops.stack", "tf.stack")(lambda values, axis=0: ops.stack(values, axis=axis))
-
-
-@reads("ops.transpose")
-def _transpose(x: Code, axes: Any = None) -> Any:
-    order = range(rank_of(x))[::-1] if axes is None else fixed(axes)
-    return ops.transpose(x, perm=tuple(axis % len(order) for axis in order))
+reads("tf.fill")(lambda dims, value: ops.full(value, shape=as_tuple(dims), dtype=kind_of(value)))
 
 
 @reads("tf.transpose")
 def _raw_transpose(a: Code, perm: Any = None) -> Any:
-    return _transpose(a, perm)
+    return transposed(a, perm)
 
 
 @reads("tf.split")
@@ -198,18 +124,6 @@ def _split_by_sizes(value: Code, num_or_size_splits: Any, axis: Any = 0) -> Any:
     if isinstance(num_or_size_splits, tuple | list) or was(num_or_size_splits, tuple | list):
         return ops.split_sizes(value, sizes=num_or_size_splits, axis=axis)
     return ops.split_equally(value, count=num_or_size_splits, axis=axis)
-
-
-@reads("ops.split")
-def _split_at(x: Code, indices_or_sections: Any, axis: Any = 0) -> Any:
-    if not isinstance(indices_or_sections, tuple | list) and not was(
-        indices_or_sections, tuple | list
-    ):
-        return ops.split_equally(x, count=indices_or_sections, axis=axis)
-    cuts = [*fixed(indices_or_sections), ops.shape_of(x)[axis]]
-    return ops.split_sizes(
-        x, sizes=[cuts[0], *(b - a for a, b in itertools.pairwise(cuts))], axis=axis
-    )
 
 
 def _pad(x: Code, paddings: Any, kind: Any, value: Any) -> Any:
@@ -234,10 +148,6 @@ reads("ops.pad")(
 # New tensors
 
 
-def _filled_like(value: int, x: Code, dtype: Any = None) -> Any:
-    return ops.fill_like(x if dtype is None else ops.cast(x, dtype=dtype), value=value)
-
-
 for _name, _value in (("zeros", 0), ("ones", 1)):
     reads(f"ops.{_name}", f"tf.{_name}")(
         functools.partial(
@@ -247,26 +157,12 @@ for _name, _value in (("zeros", 0), ("ones", 1)):
             _value,
         )
     )
-    reads(f"ops.{_name}_like", f"tf.{_name}_like")(functools.partial(_filled_like, _value))
 reads("ops.convert_to_tensor", "ops.array", "tf.constant", "tf.convert_to_tensor")(
     lambda value, dtype=None: ops.tensor(value, dtype=dtype)
 )
 
 
-@reads("ops.arange")
-def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
-    start, stop = (0, start) if stop is None else (start, stop)
-    if dtype is None:
-        dtype = "float32" if any(was(bound, float) for bound in (start, stop, step)) else "int32"
-    return ops.arange(start=start, stop=stop, step=step, dtype=dtype)
-
-
-reads("tf.range")(
-    lambda start, limit=None, delta=1, dtype=None: _arange(start, limit, delta, dtype)
-)
-
-
-reads("ops.ravel")(lambda x: ops.reshape(x, shape=(-1,)))
+reads("tf.range")(lambda start, limit=None, delta=1, dtype=None: arange(start, limit, delta, dtype))
 
 
 @reads("ops.layer_normalization")
