@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from tensorlift.pivot.info import clone, info, inherit
 from tensorlift.pivot.models import NewChain, Program
 from tensorlift.pivot.nodes import NewLayer, Op
 from tensorlift.pivot.notes import translating
+from tensorlift.pivot.ops.layers import TUNABLE
 from tensorlift.pivot.scopes import Comprehension, Scopes
 from tensorlift.pivot.statements import (
     assign,
@@ -104,6 +106,19 @@ class ModelLowering(Lowering):
                 applied = Op(node.definition, [to_node(variable("x"))], node.attributes)
                 made = self.function_layer(Code(ast.Lambda(parameters(["x"]), applied)))
             return inherit(self.visit(unshared(to_node(made))), node)
+
+
+def tune_layers(layer_rules: Rules, tuned: Callable[..., Any]) -> None:
+    """Sends each layer that may have a `tuning` through `tuned(definition, rule, **attributes)`."""
+    for definition in TUNABLE:
+        wrapped = functools.partial(tuned, definition, layer_rules.table[definition])
+        # `run_rule` finds an argument by its name, which `**attributes` would hide.
+        names = [*definition.attribute_names, "tuning"]
+        only = inspect.Parameter.KEYWORD_ONLY
+        listed = [inspect.Parameter(name, only, default=()) for name in names]
+        rest = inspect.Parameter("others", inspect.Parameter.VAR_KEYWORD)
+        vars(wrapped)["__signature__"] = inspect.Signature([*listed, rest])
+        layer_rules(definition)(wrapped)
 
 
 def _bind_early(scopes: Scopes) -> None:

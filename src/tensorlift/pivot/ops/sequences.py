@@ -12,8 +12,12 @@ from tensorlift.pivot.sizes import Shape
 _CELL = {"kernel": "as in `recurrent`", "recurrent_kernel": "likewise", "bias": "likewise"}
 
 
-@op(weights=_CELL)
-def recurrent_cell(x: Code, *, cell: Any, units: Any, bias: Any) -> None:
+def _next_state(x: Shape, *, cell: str, units: Any, **_: Any) -> Any:
+    return [(x[0], units)] * 2 if cell == "lstm" else (x[0], units)
+
+
+@op(infer=_next_state, implicit=lambda x, **_: {"in_features": x[-1]}, weights=_CELL)
+def recurrent_cell(x: Code, *, cell: Any, units: Any, bias: Any, in_features: Any = None) -> None:
     """One step of `recurrent`. Takes an input and maybe a state, and gives the next state."""
 
 

@@ -36,6 +36,7 @@ def _attend(
 def prefer_native_attention(program: Program) -> None:
     """Marks the layers whose calls have no masks and drop the weights, and rewrites the calls."""
     references = References(program)
+    _name_head_arguments(references)
     for layer in references.nodes:
         if not isinstance(layer, NewLayer) or layer.definition is not ops.split_attention:
             continue
@@ -84,6 +85,31 @@ def _attention(
     return helpers.MultiheadAttention(
         width, heads, **options, batch_first=unless(batch_first, True)
     )
+
+
+@writes_layer(ops.head_attention)
+def _head_attention(
+    *, in_features: Any, value_features: Any, key_features: Any, out_features: Any, heads: Any,
+    key_size: Any, value_size: Any, rate: Any, bias: Any,
+) -> Any:  # fmt: skip
+    return layers.MultiHeadAttention(
+        heads, key_size, value_dim=OMIT if value_size is None else unless(value_size, key_size),
+        dropout=unless(rate, 0), use_bias=unless(bias, True),
+        output_shape=OMIT if out_features is None else unless(out_features, in_features),
+    )  # fmt: skip
+
+
+def _name_head_arguments(references: References) -> None:
+    names = {
+        "mask": "attention_mask",
+        "causal": "use_causal_mask",
+        "return_scores": "return_attention_scores",
+    }
+    for call in references.applications():
+        made = references.layers(call.callee) if call.keywords else []
+        if any(getattr(layer, "definition", None) is ops.head_attention for layer in made):
+            for entry in call.keywords:
+                entry.arg = names.get(str(entry.arg), entry.arg)
 
 
 def _block_options(

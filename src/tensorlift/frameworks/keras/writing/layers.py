@@ -17,7 +17,7 @@ from tensorlift.lifting.rules import complement
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import OMIT, is_static, member, same, to_node, unless, variable
 from tensorlift.pivot.definitions import attributes_of
-from tensorlift.pivot.evidence import compact, entries, examples, known, was
+from tensorlift.pivot.evidence import compact, entries, examples, fixed, known, was
 from tensorlift.pivot.nodes import NewLayer
 from tensorlift.pivot.notes import note
 from tensorlift.pivot.statements import parameters
@@ -86,6 +86,16 @@ writes_layer(ops.channel_dropout)(
     lambda rate, rank, channels_last: (ranked("SpatialDropout", rank) if rank else layers.Dropout)(
         rate
     )
+)
+writes_layer(ops.step_dropout)(
+    lambda rate, moved: layers.SpatialDropout1D(rate) if not moved else NotImplemented
+)
+writes_layer(ops.gaussian_noise)(lambda deviation: layers.GaussianNoise(deviation))
+writes_layer(ops.gaussian_dropout)(lambda rate: layers.GaussianDropout(rate))
+writes_layer(ops.repeat_rows)(lambda count: layers.RepeatVector(count))
+writes_layer(ops.model_input)(lambda shape, dtype: [])
+writes_layer(ops.activation)(
+    lambda function, axis: layers.Activation(function) if same(axis, -1) else NotImplemented
 )
 writes_layer(ops.reshape_rows)(lambda shape: layers.Reshape(shape))
 writes_layer(ops.transpose)(
@@ -159,6 +169,12 @@ def _conv(
     ]
 
 
+@writes_layer(ops.depthwise_conv)
+def _depthwise(*, in_channels: Any, multiplier: Any, **others: Any) -> Any:
+    wide = in_channels if same(multiplier, 1) else in_channels * multiplier
+    return _conv(in_channels=in_channels, out_channels=wide, groups=in_channels, **others)
+
+
 @writes_layer(ops.conv_transpose)
 def _conv_transpose(
     *, rank: int, in_channels: Any, out_channels: Any, kernel: Any, stride: Any, padding: Any,
@@ -167,7 +183,11 @@ def _conv_transpose(
     columns = [entries(known(value), rank) for value in (kernel, stride, padding, output_padding)]
     options: dict[str, Any] = {"output_padding": compact(output_padding)}
     margins: Any = padding
-    if is_static(columns) and all(k >= s and extra <= p for k, s, p, extra in zip(*columns)):
+    if _is_mode(padding):
+        if not same(compact(output_padding), 0) or any(k < s for k, s in zip(*fixed(columns[:2]))):
+            return NotImplemented
+        options, margins = {"padding": unless(padding, "valid")}, 0
+    elif is_static(columns) and all(k >= s and extra <= p for k, s, p, extra in zip(*columns)):
         options, margins = {}, tuple((p, p - extra) for _, _, p, extra in zip(*columns))
         if all(k - s == 2 * p and not extra for k, s, p, extra in zip(*columns)):
             options, margins = {"padding": "same"}, 0
@@ -263,9 +283,44 @@ def _cell_options(cell: str, bias: Any) -> tuple[str, dict[str, Any]]:
 
 
 @writes_layer(ops.recurrent_cell)
-def _cell(*, cell: str, units: Any, bias: Any) -> Any:
+def _cell(*, cell: str, in_features: Any, units: Any, bias: Any) -> Any:
     kind, options = _cell_options(cell, bias)
     return sequence_helpers.Step(getattr(layers, f"{kind}Cell")(units, **options))
+
+
+def _cell_settings(
+    *, cell: str, bias: Any, activation: str, reset_after: bool, dropout: Any, state_dropout: Any,
+    **_others: Any,
+) -> tuple[str, dict[str, Any]]:  # fmt: skip
+    return cell.upper() if cell in ("lstm", "gru") else "SimpleRNN", {
+        "activation": unless("relu" if cell == "relu" else activation, "tanh"),
+        "use_bias": unless(bias, True),
+        "reset_after": unless(reset_after, True) if cell == "gru" else OMIT,
+        "dropout": unless(dropout, 0),
+        "recurrent_dropout": unless(state_dropout, 0),
+    }
+
+
+@writes_layer(ops.cell_step)
+def _step(*, units: Any, **settings: Any) -> Any:
+    kind, options = _cell_settings(**settings)
+    return getattr(layers, f"{kind}Cell")(units, **options)
+
+
+@writes_layer(ops.cell_scan)
+def _scan(
+    *, units: Any, sequences: Any, state: Any, backwards: Any, merge: Any, **settings: Any
+) -> Any:
+    kind, options = _cell_settings(**settings)
+    made = getattr(layers, kind)(
+        units, **options, return_sequences=unless(sequences, False),
+        return_state=unless(state, False), go_backwards=unless(backwards, False),
+    )  # fmt: skip
+    if merge is None:
+        return made
+    return layers.Bidirectional(
+        made, merge_mode=None if merge == "pair" else unless(merge, "concat")
+    )
 
 
 @writes_layer(ops.recurrent)
@@ -302,14 +357,16 @@ def _pool(
     count_padding: Any = False,
     channels_last: bool,
 ) -> Any:
-    centred = _keeps_size(kernel, stride, padding, 1, rank) and same(count_padding, False)
-    if not same(known(ceil_mode), False) or not (same(compact(padding), 0) or centred):
+    if same(compact(padding), 0):
+        padding = "valid"
+    elif not _is_mode(padding) and _keeps_size(kernel, stride, padding, 1, rank):
+        padding = "same"
+    counts = not same(padding, "valid") and not same(count_padding, False)
+    if not same(known(ceil_mode), False) or not _is_mode(padding) or counts:
         return NotImplemented
     kernel, stride = compact(kernel), compact(stride)
     return ranked(name, rank)(
-        kernel,
-        strides=unless(stride, kernel),
-        padding=OMIT if same(compact(padding), 0) else "same",
+        kernel, strides=unless(stride, kernel), padding=unless(padding, "valid")
     )
 
 

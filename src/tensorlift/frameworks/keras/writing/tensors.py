@@ -171,9 +171,15 @@ def _pool(
     channels_last: bool,
     **counting: Any,
 ) -> Any:
-    if same(compact(padding), 0) and same(ceil_mode, False):
+    if was(padding, str) or (same(compact(padding), 0) and same(ceil_mode, False)):
+        pool, mode = (
+            getattr(keras_ops, name),
+            unless(padding, "valid") if was(padding, str) else OMIT,
+        )
+        if mode is not OMIT and counting.get("count_padding", False):
+            return NotImplemented
         # The JAX backend does not default the strides to the window.
-        return getattr(keras_ops, name)(x, compact(kernel), strides=compact(stride))
+        return pool(x, compact(kernel), strides=compact(stride), padding=mode)
     return getattr(helpers, f"padded_{name}")(
         x,
         *(entries(value, rank) for value in (kernel, stride, padding)),

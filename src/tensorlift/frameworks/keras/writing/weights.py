@@ -6,6 +6,7 @@ import ast
 from typing import Any
 
 from tensorlift.errors import UnsupportedError
+from tensorlift.frameworks.keras.writing import layers as _rules  # noqa: F401
 from tensorlift.frameworks.keras.writing.names import (
     helpers,
     keras,
@@ -17,11 +18,12 @@ from tensorlift.passes.references import References
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code, to_node, unless
 from tensorlift.pivot.definitions import attributes_of, is_op
-from tensorlift.pivot.evidence import is_tensor
+from tensorlift.pivot.evidence import fixed, is_tensor, was
 from tensorlift.pivot.info import clone, info, inherit, placed
 from tensorlift.pivot.models import COPY_SITE, NewVariable, Program
 from tensorlift.pivot.nodes import NewLayer, Op
 from tensorlift.pivot.statements import assign, evaluate
+from tensorlift.printing.models import tune_layers
 
 _ATTRIBUTES = {
     ("dense", "kernel"): "kernel",
@@ -29,6 +31,13 @@ _ATTRIBUTES = {
     ("embedding", "table"): "embeddings",
     ("layer_norm", "scale"): "gamma",
     ("layer_norm", "bias"): "beta",
+}
+_WEIGHT_NAMES = {
+    "Depthwise": ("depthwise", "bias"),
+    "Conv": ("kernel", "bias"),
+    "Dense": ("kernel", "bias"),
+    "Embedding": ("embeddings", "bias"),
+    "Normalization": ("gamma", "beta"),
 }
 _INPUT_SIZES = {
     ops.dense: "in_features",
@@ -63,10 +72,40 @@ def _tied(*, table: Code, bias: Any) -> Any:
 
 
 def _initializer(described: Any) -> Any:
-    if described is None or isinstance(described, str):
+    if described is None or was(described, str):
         return unless(described, None)
-    name, *arguments = described
+    name, *arguments = fixed(described) if isinstance(described, Code) else described
     return getattr(keras.initializers, name.title().replace("_", ""))(*arguments)
+
+
+@writes(ops.initial_weight)
+def _initial(*, shape: Any, initializer: Any) -> Any:
+    made = _initializer(initializer)
+    return (keras.initializers.get(made) if was(initializer, str) else made)(shape)
+
+
+def _tuned(_definition: Any, rule: Any, *, tuning: Any = (), **attributes: Any) -> Any:
+    """Gives the one of a rule's layers that has weights the keywords for their training."""
+    made = rule(**attributes)
+    if not tuning or made is NotImplemented:
+        return made
+    calls: list[Any] = [*map(to_node, made if isinstance(made, list) else [made])]
+    call, names = next(
+        (call, names)
+        for call in calls
+        for word, names in _WEIGHT_NAMES.items()
+        if word in call.func.attr
+    )
+    for topic, weight, value in tuning:
+        if topic == "penalty":
+            return NotImplemented  # Only Keras itself has those.
+        keyword = topic if topic == "trainable" else f"{names[weight == 'bias']}_initializer"
+        given = value if topic == "trainable" else _initializer(value)
+        call.keywords.append(ast.keyword(keyword, to_node(given)))
+    return made
+
+
+tune_layers(writes_layer, _tuned)
 
 
 @writes(ops.set_initializers)

@@ -21,7 +21,7 @@ from tensorlift.pivot.nodes import NewLayer
 
 
 def _cell(cell: str, input_size: Any, hidden_size: Any, bias: Any = True) -> Any:
-    return ops.recurrent_cell.layer(cell=cell, units=hidden_size, bias=bias)
+    return ops.recurrent_cell.layer(cell=cell, in_features=input_size, units=hidden_size, bias=bias)
 
 
 reads(nn.LSTMCell)(functools.partial(_cell, "lstm"))

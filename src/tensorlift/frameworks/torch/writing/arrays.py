@@ -22,7 +22,8 @@ def _call(function: Code, *operands: Code, **attributes: Any) -> Any:
 
 
 _SAME_NAME = (
-    "tan sinh cosh arcsin arccos arctan arctan2 arcsinh arctanh isnan isfinite logaddexp outer"
+    "tan sinh cosh arcsin arccos arctan arctan2 arcsinh arctanh isnan isfinite logaddexp outer "
+    "arccosh erfinv"
 )
 for _name in _SAME_NAME.split():
     writes(getattr(ops, _name))(functools.partial(_call, getattr(torch, _name)))
@@ -66,6 +67,33 @@ def _sort(x: Code, *, axis: Any, stable: Any) -> Any:
 @writes(ops.argsort)
 def _argsort(x: Code, *, axis: Any, stable: Any, dtype: Any) -> Any:
     return x.argsort(dim=axis, stable=True).to(dtype_of(dtype))
+
+
+@writes(ops.lower_median)
+def _median(x: Code, *, axis: Any, keepdims: Any) -> Any:
+    return x.median(axis, keepdim=unless(keepdims, False)).values
+
+
+@writes(ops.class_loss)
+def _class_loss(
+    scores: Code, labels: Code, *, normalized: bool, ignored: Any, smoothing: Any, reduction: Any
+) -> Any:
+    options = {"ignore_index": unless(ignored, -100), "reduction": unless(reduction, "mean")}
+    if normalized:
+        return (
+            F.nll_loss(scores, labels.long(), **options) if same(smoothing, 0) else NotImplemented
+        )
+    return F.cross_entropy(scores, labels.long(), **options, label_smoothing=unless(smoothing, 0))
+
+
+@writes(ops.draw_class)
+def _draw(weights: Code) -> Any:
+    return torch.multinomial(weights, 1)
+
+
+@writes(ops.noise_like)
+def _noise_like(x: Code, *, distribution: str) -> Any:
+    return (torch.randn_like if distribution == "normal" else torch.rand_like)(x)
 
 
 @writes(ops.top_k)
@@ -118,6 +146,8 @@ def _pad_axes(x: Code, *, amounts: Any, mode: str, value: Any) -> Any:
         del pairs[0]
     if mode != "constant":
         # `F.pad` has no symmetric mode, and reflects only some axes of some ranks.
+        if mode in ("edge", "wrap"):
+            return helpers.extend(x, tuple(pairs), wrap=unless(mode == "wrap", False))
         return helpers.mirror(x, tuple(pairs), repeat_edge=unless(mode == "symmetric", False))
     return F.pad(
         x, tuple(side for pair in reversed(pairs) for side in pair), value=unless(value, 0)

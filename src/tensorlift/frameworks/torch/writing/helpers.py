@@ -148,6 +148,15 @@ def mirror(x: torch.Tensor, amounts: Any, repeat_edge: bool = False) -> torch.Te
     return x
 
 
+def extend(x: torch.Tensor, amounts: Any, wrap: bool = False) -> torch.Tensor:
+    """Pads the last axes, by a pair each, with their outermost cells or by wrapping around."""
+    for dim, (before, after) in enumerate(amounts, start=-len(amounts)):
+        size = x.shape[dim]
+        cells = torch.arange(-before, size + after, device=x.device)
+        x = x.index_select(dim, cells % size if wrap else cells.clamp(0, size - 1))
+    return x
+
+
 class Lazy(nn.Module):
     """Makes a layer for its first input. Call the model once before you make an optimizer."""
 
@@ -172,3 +181,14 @@ class TimeDistributed(nn.Sequential):
         if self.training:  # Each step has batch statistics of its own.
             return torch.stack([run(step) for step in x.unbind(1)], dim=1)
         return run(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+
+
+def convolve(x: torch.Tensor, weight: torch.Tensor, **options: Any) -> torch.Tensor:
+    """A convolution with as many groups as the shapes call for."""
+    function = (F.conv1d, F.conv2d, F.conv3d)[x.ndim - 3]
+    return function(x, weight, groups=x.shape[1] // weight.shape[1], **options)
+
+
+def add_bias(x: torch.Tensor, bias: Any) -> torch.Tensor:
+    """`x + bias`, if there is one."""
+    return x if bias is None else x + bias

@@ -148,6 +148,27 @@ def _conv_transpose(
     return [made, *after]
 
 
+@writes_layer(ops.grouped_conv_transpose)
+def _grouped_conv_transpose(
+    *, rank: int, in_channels: Any, out_channels: Any, kernel: Any, bias: Any, channels_last: bool,
+    **settings: Any,
+) -> Any:  # fmt: skip
+    usual = {"stride": 1, "padding": 0, "output_padding": 0, "groups": 1, "dilation": 1}
+    options = {name: unless(compact(settings[name]), value) for name, value in usual.items()}
+    make = _sized(f"ConvTranspose{rank}d", in_channels)
+    return make(out_channels, compact(kernel), **options, bias=unless(bias, True))
+
+
+@writes_layer(ops.bilinear)
+def _bilinear(*, first: Any, second: Any, out_features: Any, bias: Any) -> Any:
+    return nn.Bilinear(first, second, out_features, bias=unless(bias, True))
+
+
+@writes_layer(ops.channel_prelu)
+def _channel_prelu(*, rank: Any, in_channels: Any, start: Any, channels_last: bool) -> Any:
+    return nn.PReLU(unless(in_channels, 1), init=unless(start, 0.25))
+
+
 @writes_layer(ops.batch_norm)
 def _batch_norm(
     *, rank: int, in_channels: Any, epsilon: Any, momentum: Any, affine: Any, channels_last: bool
@@ -233,38 +254,40 @@ def _recurrent(
     )
 
 
-def _pool(name: str, rank: int, kernel: Any, stride: Any) -> Any:
-    kernel, stride = compact(kernel), compact(stride)
-    return ranked(name, rank)(kernel, stride=unless(stride, kernel))
+def pool_options(
+    kernel: Any, stride: Any, padding: Any, ceil_mode: Any, count_padding: Any
+) -> dict[str, Any]:
+    """The keywords that pooling layers and functions share, for any padding but `"same"`."""
+    padded = not was(padding, str) and not same(compact(padding), 0)
+    return {
+        "stride": unless(compact(stride), compact(kernel)),
+        "padding": compact(padding) if padded else OMIT,
+        "ceil_mode": unless(ceil_mode, False),
+        "count_include_pad": unless(count_padding, True) if padded else OMIT,
+    }
 
 
-@writes_layer(ops.max_pool)
-def _max_pool(
-    *, rank: int, kernel: Any, stride: Any, padding: Any, ceil_mode: Any, channels_last: bool
-) -> Any:
-    pool = _pool("MaxPool", rank, kernel, stride)
-    if padding == "same":
-        return [helpers.SamePadding(compact(kernel), compact(stride), -math.inf), pool]
-    return pool if padding == "valid" and not ceil_mode else NotImplemented
+def is_same_padding(padding: Any) -> bool:
+    return bool(was(padding, str) and padding == "same")
 
 
-@writes_layer(ops.average_pool)
-def _average_pool(
-    *,
-    rank: int,
-    kernel: Any,
-    stride: Any,
-    padding: Any,
-    ceil_mode: Any,
-    count_padding: Any,
-    channels_last: bool,
-) -> Any:
-    pool = _pool("AvgPool", rank, kernel, stride)
-    if padding == "same" and not count_padding:
-        return helpers.SameAveragePool(pool)
-    return pool if padding == "valid" and not ceil_mode else NotImplemented
+def _pool(
+    name: str, *, rank: int, kernel: Any, stride: Any, padding: Any, ceil_mode: Any,
+    count_padding: Any = True, channels_last: bool,
+) -> Any:  # fmt: skip
+    kind, kernel, stride = ranked(name, rank), compact(kernel), compact(stride)
+    if not is_same_padding(padding):
+        return kind(kernel, **pool_options(kernel, stride, padding, ceil_mode, count_padding))
+    pool = kind(kernel, stride=unless(stride, kernel))
+    if name == "MaxPool":
+        return [helpers.SamePadding(kernel, stride, -math.inf), pool]
+    if count_padding:
+        return [helpers.SamePadding(kernel, stride), pool]
+    return helpers.SameAveragePool(pool)
 
 
+writes_layer(ops.max_pool)(functools.partial(_pool, "MaxPool"))
+writes_layer(ops.average_pool)(functools.partial(_pool, "AvgPool"))
 for _definition, _name in (
     (ops.adaptive_average_pool, "AdaptiveAvgPool"),
     (ops.adaptive_max_pool, "AdaptiveMaxPool"),
@@ -276,17 +299,25 @@ for _definition, _name in (
     )
 
 
+def resize_options(
+    rank: int, size: Any, scale: Any, method: str, align_corners: Any
+) -> dict[str, Any]:
+    """The keywords that `nn.Upsample` and `F.interpolate` share."""
+    modes = {"floor": "nearest", "nearest": "nearest-exact", "cubic": "bicubic"}
+    mode = modes.get(method) or ("linear", "bilinear", "trilinear")[rank - 1]
+    return {
+        "size": unless(size, None),
+        "scale_factor": unless(compact(scale), None),
+        "mode": unless(mode, "nearest"),
+        "align_corners": unless(align_corners, False),
+    }
+
+
 @writes_layer(ops.resize)
 def _resize(
     *, rank: int, size: Any, scale: Any, method: str, align_corners: Any, channels_last: bool
 ) -> Any:
-    modes = {"floor": "nearest", "nearest": "nearest-exact", "cubic": "bicubic"}
-    return nn.Upsample(
-        size=unless(size, None),
-        scale_factor=unless(compact(scale), None),
-        mode=unless(modes.get(method) or ("linear", "bilinear", "trilinear")[rank - 1], "nearest"),
-        align_corners=unless(align_corners, False),
-    )
+    return nn.Upsample(**resize_options(rank, size, scale, method, align_corners))
 
 
 @writes_layer(ops.pad_spatial)

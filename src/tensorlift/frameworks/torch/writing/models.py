@@ -17,6 +17,7 @@ from tensorlift.frameworks.torch.writing import (  # noqa: F401
     training,
 )
 from tensorlift.frameworks.torch.writing.arrays import place_new_tensors
+from tensorlift.frameworks.torch.writing.attention import name_call_arguments
 from tensorlift.frameworks.torch.writing.names import (
     dtype_of,
     helpers,
@@ -25,6 +26,8 @@ from tensorlift.frameworks.torch.writing.names import (
     writes,
     writes_layer,
 )
+from tensorlift.frameworks.torch.writing.updates import assign_in_place
+from tensorlift.frameworks.torch.writing.weights import adapt_weights
 from tensorlift.frameworks.torch.writing.wrapping import defer_layers, wrap_steps
 from tensorlift.passes.chains import apply_at_call_sites, dissolve_series
 from tensorlift.passes.references import References
@@ -65,7 +68,11 @@ def write_model(program: Program) -> None:
     free_reserved_names(program, taken.__contains__, "PyTorch")
     apply_at_call_sites(program, _belongs_at_call_site)
     _register_attributes(References(program))
-    place_new_tensors(References(program))
+    references = References(program)
+    place_new_tensors(references)
+    name_call_arguments(references)
+    adapt_weights(references)
+    assign_in_place(references)
     masked = sequences.masked_chains(References(program))
     lazy = defer_layers(References(program))
     wrap_steps(References(program))

@@ -110,6 +110,26 @@ def _step(
     return helpers.Step(made, is_lstm=unless(cell == "lstm", False))
 
 
+@writes_layer(ops.recurrent_cell)
+def _plain_cell(*, cell: str, in_features: Any, units: Any, bias: Any) -> Any:
+    return _cell(cell, (in_features, units), bias, "tanh", reset_after=True, drops=False)
+
+
+@writes(ops.pack_steps)
+def _pack(x: Code, lengths: Code, *, batch_first: Any) -> Any:
+    return nn.utils.rnn.pack_padded_sequence(
+        x, lengths.cpu(), batch_first=unless(batch_first, False), enforce_sorted=False
+    )
+
+
+@writes(ops.unpack_steps)
+def _unpack(packed: Code, *, batch_first: Any, value: Any, length: Any) -> Any:
+    return nn.utils.rnn.pad_packed_sequence(
+        packed, batch_first=unless(batch_first, False), padding_value=unless(value, 0),
+        total_length=unless(length, None),
+    )  # fmt: skip
+
+
 @writes_layer(ops.mask_steps)
 def _masking(*, value: Any, masks: Any) -> Any:
     return helpers.Masking(unless(value, 0))

@@ -7,11 +7,13 @@ import torch.nn.functional as F
 from torch import nn
 
 
-def patches(x: torch.Tensor, kernel: Any, stride: Any, dilation: Any = (1, 1)) -> torch.Tensor:
-    """Each window of an image as the channels of one cell, ordered as (row, column, channel)."""
+def patches(
+    x: torch.Tensor, kernel: Any, stride: Any, dilation: Any = (1, 1), by_channel: bool = False
+) -> torch.Tensor:
+    """Each window of an image as the channels of one cell."""
     for dim, (window, step, gap) in enumerate(zip(kernel, stride, dilation), start=2):
         x = x.unfold(dim, gap * (window - 1) + 1, step)[..., ::gap]
-    return x.permute(0, 4, 5, 1, 2, 3).flatten(1, 3)
+    return x.permute((0, 1, 4, 5, 2, 3) if by_channel else (0, 4, 5, 1, 2, 3)).flatten(1, 3)
 
 
 def depth_to_space(x: torch.Tensor, factor: int) -> torch.Tensor:
@@ -41,3 +43,10 @@ def without(norm: nn.Module, name: str) -> nn.Module:
     delattr(norm, name)
     norm.register_buffer(name, constant, persistent=False)
     return norm
+
+
+def with_part(x: torch.Tensor, index: Any, values: Any) -> torch.Tensor:
+    """A copy of `x` in which `x[index]` is `values`."""
+    x = x.clone()
+    x[index] = values
+    return x

@@ -7,6 +7,7 @@ import functools
 from typing import Any
 
 from tensorlift.frameworks.torch.writing.arrays import sizes
+from tensorlift.frameworks.torch.writing.layers import is_same_padding, pool_options, resize_options
 from tensorlift.frameworks.torch.writing.names import F, dtype_of, helpers, torch, writes
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import (
@@ -110,6 +111,9 @@ writes(ops.concatenate)(lambda parts, axis: torch.cat(parts, dim=axis))
 writes(ops.stack)(lambda parts, axis: torch.stack(parts, dim=axis))
 writes(ops.split_equally)(lambda x, count, axis: x.chunk(count, dim=axis))
 writes(ops.split_sizes)(lambda x, sizes, axis: x.split(sizes, dim=axis))
+writes(ops.split_every)(lambda x, size, axis: x.split(size, dim=axis))
+writes(ops.unflatten)(lambda x, axis, sizes: x.unflatten(axis, sizes))
+writes(ops.add_optional)(lambda x, y: helpers.add_bias(x, y))
 writes(ops.einsum)(lambda *operands, equation: torch.einsum(equation, *operands))
 writes(ops.dropout)(lambda x, rate: F.dropout(x, rate, variable("self").training))
 
@@ -146,21 +150,21 @@ def _recurrent_summary(result: Code, *, cell: str, bidirectional: Any) -> Any:
 
 
 def _pool(
-    name: str,
-    x: Code,
-    *,
-    rank: int,
-    kernel: Any,
-    stride: Any,
-    padding: Any,
-    ceil_mode: Any,
-    **_others: Any,
-) -> Any:
-    if padding != "valid" or ceil_mode:
+    name: str, x: Code, *, rank: int, kernel: Any, stride: Any, padding: Any, ceil_mode: Any,
+    count_padding: Any = True, channels_last: bool,
+) -> Any:  # fmt: skip
+    if is_same_padding(padding):
         return NotImplemented
-    return getattr(F, f"{name}_pool{rank}d")(
-        x, compact(kernel), stride=unless(compact(stride), compact(kernel))
-    )
+    options = pool_options(kernel, stride, padding, ceil_mode, count_padding)
+    return getattr(F, f"{name}_pool{rank}d")(x, compact(kernel), **options)
+
+
+@writes(ops.resize)
+def _resize(
+    x: Code, *, rank: int, size: Any, scale: Any, method: str, align_corners: Any,
+    channels_last: bool,
+) -> Any:  # fmt: skip
+    return F.interpolate(x, **resize_options(rank, size, scale, method, align_corners))
 
 
 writes(ops.max_pool)(functools.partial(_pool, "max"))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +9,17 @@ from tensorlift.frameworks.torch.writing import layers  # noqa: F401
 from tensorlift.frameworks.torch.writing.names import writes, writes_layer
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import Helpers
-from tensorlift.pivot.ops.layers import TUNABLE
+from tensorlift.printing.models import tune_layers
 
 helpers = Helpers(Path(__file__).with_name("training_helpers.py"))
 
 
-def _tuned(rule: Any, position: int, *, tuning: Any = (), **attributes: Any) -> Any:
+def _tuned(definition: Any, rule: Any, *, tuning: Any = (), **attributes: Any) -> Any:
     made = rule(**attributes)
     if not tuning or made is NotImplemented:
         return made
+    # Padding comes before a layer, and the cropping of a transposed one after it.
+    position = 0 if definition is ops.conv_transpose else -1
     items = made if isinstance(made, list) else [made]
     for topic, wrap in (("initializer", helpers.initialized), ("penalty", helpers.regularized)):
         if given := {weight: value for kind, weight, value in tuning if kind == topic}:
@@ -30,15 +30,7 @@ def _tuned(rule: Any, position: int, *, tuning: Any = (), **attributes: Any) -> 
     return items
 
 
-for _definition in TUNABLE:
-    _rule = writes_layer.table[_definition]
-    # Padding comes before a layer, and the cropping of a transposed one after it.
-    _wrapped = functools.partial(_tuned, _rule, 0 if _definition is ops.conv_transpose else -1)
-    _names = [*_definition.attribute_names, "tuning"]
-    vars(_wrapped)["__signature__"] = inspect.Signature(
-        [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=()) for name in _names]
-    )
-    writes_layer(_definition)(_wrapped)
+tune_layers(writes_layer, _tuned)
 
 
 @writes(ops.initial_weight)
