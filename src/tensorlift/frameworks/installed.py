@@ -14,7 +14,7 @@ from tensorlift.frameworks.running import FunctionRunner, ModelProbes, ModelRunn
 
 # Keras first: on its PyTorch backend, each of its layers is a PyTorch module too.
 MODEL_FRAMEWORKS = ("keras", "torch", "flax", "onnx")
-FUNCTION_FRAMEWORKS = ("jax", "numpy", "torch", "keras")
+FUNCTION_FRAMEWORKS = ("jax", "numpy", "torch", "keras", "tensorflow")
 TITLES = {
     "jax": "JAX",
     "numpy": "NumPy",

@@ -1,7 +1,8 @@
 """Copies the helpers that a module uses into it.
 
 A helper file is ordinary Python that is linted and tested like the rest. Its definitions are
-copied with their docstrings and comments, and without their annotations.
+copied with their docstrings and comments, and without their annotations. What it imports from
+another helper file is copied too.
 """
 
 from __future__ import annotations
@@ -71,6 +72,9 @@ def _definitions(file: str) -> dict[str, ast.FunctionDef | ast.ClassDef | ast.As
     found: dict[str, ast.FunctionDef | ast.ClassDef | ast.Assign] = {}
     for statement in (_WithoutAnnotations().visit(entry) for entry in tree.body):
         match statement:
+            case ast.ImportFrom(str(source), entries) if source.startswith("tensorlift."):
+                other = str(Path(__file__).parents[1].joinpath(*source.split(".")[1:])) + ".py"
+                references.update({entry.name: Helper(other, entry.name) for entry in entries})
             case ast.Import() | ast.ImportFrom():
                 references.update(imports_of(statement))
             case ast.FunctionDef(name) | ast.ClassDef(name) | ast.Assign([ast.Name(name)]):

@@ -40,24 +40,10 @@ def gradients(
     """The gradients for the leaves of `args`, then for the trainable `weights`."""
     if keras.backend.backend() != "tensorflow":
         raise NotImplementedError("gradients in Keras are checked on its TensorFlow backend only")
-    import tensorflow as tf
+    from tensorlift.frameworks.tensorflow import runner_functions
 
-    every = [*trees.leaves(args), *(weight.value for weight in weights)]
-    wanted = [tensor for tensor in every if tensor.dtype.is_floating]
-    with tf.GradientTape() as tape:
-        tape.watch(wanted)
-        outputs = trees.leaves(function(*args))
-    pairs = [
-        (output, tf.cast(cotangent, output.dtype))
-        for output, cotangent in zip(outputs, cotangents)
-        if cotangent is not None and tf.is_tensor(output)
-    ]
-    if not pairs:
-        return [None] * len(every)
-    results, seeds = map(list, zip(*pairs))
-    found = dict(zip(map(id, wanted), tape.gradient(results, wanted, output_gradients=seeds)))
-    chosen = [found.get(id(tensor)) for tensor in every]
-    return [None if gradient is None else _dense(gradient) for gradient in chosen]
+    variables = [weight.value for weight in weights]
+    return runner_functions.gradients(function, args, cotangents, variables)
 
 
 @contextmanager
@@ -70,9 +56,3 @@ def double_precision() -> Iterator[None]:
     finally:
         keras.config.set_floatx(floatx)
         keras.config.set_dtype_policy(policy)
-
-
-def _dense(gradient: Any) -> np.ndarray:
-    import tensorflow as tf
-
-    return np.asarray(tf.convert_to_tensor(gradient))
