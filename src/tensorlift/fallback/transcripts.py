@@ -19,6 +19,8 @@ class Counterpart:
 
     name: str
     transposed: bool = False
+    convert: Callable[[np.ndarray], np.ndarray] | None = None
+    """Any other way from the original's value to the transcript's. It is linear."""
 
 
 @dataclass

@@ -11,14 +11,14 @@ from typing import Any
 from torch import nn
 
 from tensorlift.fallback import templates
-from tensorlift.fallback.transcripts import Counterpart
-from tensorlift.frameworks.torch.graph.nodes import (
+from tensorlift.fallback.nodes import (
     Frame,
     Graph,
     Layer,
     Node,
     nodes_in,
 )
+from tensorlift.fallback.transcripts import Counterpart
 from tensorlift.frameworks.torch.reading import DIALECT
 
 _IGNORED = ("device", "dtype", "inplace")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,19 +15,22 @@ from torch import nn
 
 from tensorlift.errors import UnsupportedError
 from tensorlift.fallback import templates
+from tensorlift.fallback.blocks import Block, Cutter
+from tensorlift.fallback.classes import weights_of
+from tensorlift.fallback.nodes import WAY_ON, Graph, Node, Symbol
+from tensorlift.fallback.sizes import measure_sizes
 from tensorlift.fallback.transcripts import Counterpart, Transcript
 from tensorlift.frameworks.running import some
 from tensorlift.frameworks.torch import runner
 from tensorlift.frameworks.torch.graph import tracing
-from tensorlift.frameworks.torch.graph.blocks import SEQUENTIAL, Block, Cutter, dissolve_frames
-from tensorlift.frameworks.torch.graph.classes import ClassWriter, weights_of
+from tensorlift.frameworks.torch.graph.classes import ModuleWriter
 from tensorlift.frameworks.torch.graph.layers import gather_layers, is_customised
 from tensorlift.frameworks.torch.graph.modes import merge_modes
-from tensorlift.frameworks.torch.graph.nodes import WAY_ON, Graph, Node, Symbol
 from tensorlift.frameworks.torch.graph.saved import SavedModel
 from tensorlift.frameworks.torch.graph.simplifying import simplify
-from tensorlift.frameworks.torch.graph.sizes import measure_sizes, require_free_batch
+from tensorlift.frameworks.torch.graph.spelling import SYNTAX
 
+_SEQUENTIAL = f"{nn.Sequential.__module__}.Sequential"
 _LONGEST_PROBE = 4097
 
 
@@ -91,10 +95,10 @@ def transcribe(model: Any, inputs: Sequence[np.ndarray], *, free: bool = True) -
     graph = merge_modes(*(_graph(model, inputs, free, training=mode) for mode in (True, False)))
     saved = isinstance(model, SavedModel)
     kind = tracing.root_kind(model.program()) if saved else type(model).__name__
-    is_chain = type(model) is nn.Sequential or kind == SEQUENTIAL
-    chains = dissolve_frames(graph) | ({""} if is_chain else set())
+    is_chain = type(model) is nn.Sequential or kind == _SEQUENTIAL
+    chains = _dissolve_frames(graph) | ({""} if is_chain else set())
     measure_sizes(graph)
-    root = Cutter(graph, chains).root("Model" if is_chain else kind)
+    root = Cutter(graph, chains, SYNTAX).root("Model" if is_chain else kind)
     if not free:
         root.forward[1:1] = [line for node in graph.inputs for line in _guard(node)]
     stored = model.state_dict(keep_vars=True)
@@ -110,7 +114,7 @@ def transcribe(model: Any, inputs: Sequence[np.ndarray], *, free: bool = True) -
             "a saved program has one mode: only dropout and batch norm differ in training"
         )
     listed = "".join(f"    - {entry}\n" for entry in conditions)
-    entry, text = ClassWriter(root, stored).write(f"Valid for these inputs:\n\n{listed}    ")
+    entry, text = ModuleWriter(root, stored).write(f"Valid for these inputs:\n\n{listed}    ")
     canonical = {id(weight): name for name, weight in runner.weights(model).items()}
 
     def counterparts(instance: Any) -> dict[str, Counterpart]:
@@ -133,6 +137,29 @@ def transcriptions(model: Any, inputs: Sequence[np.ndarray]) -> list[Callable[[]
     ]
 
 
+def _dissolve_frames(graph: Graph) -> set[str]:
+    """Takes out the calls that need no class. Returns the paths of the `nn.Sequential`s."""
+    sizes = Counter(frame for node in graph.nodes for frame in node.scope)
+    stateful = {
+        frame
+        for node in graph.nodes
+        if node.op == "layer" or any(operand.is_stored for operand in node.operands)
+        for frame in node.scope
+    } | graph.training_only
+    chains = {frame.path for frame in sizes if frame.kind == _SEQUENTIAL} - {
+        frame.path for frame in graph.training_only
+    }
+    for node in graph.nodes:
+        node.scope = tuple(
+            frame
+            for frame in node.scope
+            if frame.path not in chains
+            and (sizes[frame] > 1 or frame in stateful)
+            and "parametrizations" not in frame.path.split(".")
+        )
+    return chains
+
+
 def _guard(node: Node) -> list[str]:
     name, sizes = node.args["name"], [*enumerate(node.shape)][1:]
     tests = " or ".join(f"{name}.shape[{axis}] != {size}" for axis, size in sizes)
@@ -148,9 +175,28 @@ def _graph(model: Any, inputs: Sequence[np.ndarray], free: bool, *, training: bo
         graph = tracing.read(tracing.export(model, inputs, training=training, free=free))
         modules = dict(model.named_modules(remove_duplicate=False))
     gather_layers(graph, modules, training=training)
-    require_free_batch(graph)
+    _require_free_batch(graph)
     simplify(graph)
     return graph
+
+
+def _require_free_batch(graph: Graph) -> None:
+    """A graph for one batch size fits the others as long as it spells out no size or position."""
+    if not graph.inputs[0].shape or isinstance(graph.inputs[0].shape[0], Symbol):
+        return
+    for node in graph.nodes:
+        sizes = node.args.get("size", node.args.get("shape", node.args.get("repeats")))
+        counted = node.op == "arange" or (
+            node.op in ("slice", "split")
+            and node.args["dim"] == 0
+            and node.args.get("end", 0) < 2**62
+        )
+        if counted or (sizes and sizes[0] != -1):
+            raise UnsupportedError(
+                f"the graph is made for batches of {graph.inputs[0].shape[0]} alone",
+                origin=node.origin,
+                help="take sizes from the input, and export with a dynamic first axis",
+            )
 
 
 def _described(node: Node) -> str:

@@ -6,7 +6,7 @@ import itertools
 from typing import Any
 
 from tensorlift.errors import UnsupportedError
-from tensorlift.frameworks.torch.graph.nodes import (
+from tensorlift.fallback.nodes import (
     WAY_ON,
     ByMode,
     Frame,

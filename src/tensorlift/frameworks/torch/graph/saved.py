@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from tensorlift.errors import SourceError
+from tensorlift.fallback.nodes import Graph, Node
 from tensorlift.frameworks.torch.graph import tracing
-from tensorlift.frameworks.torch.graph.nodes import Graph, Node
 
 # These compute the arguments of their op from other settings, so they are left to that op.
 _INDIRECT = ("Upsample", "Unflatten", "Softmax2d")

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from tensorlift.frameworks.torch.graph.nodes import Graph, Node
+from tensorlift.fallback.nodes import Graph, Node
 
 _WHOLE = slice(None)
 _LAST_INDEX = 2**62

@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from tensorlift.fallback import templates
-from tensorlift.frameworks.torch.graph.nodes import ByMode, Node
+from tensorlift.fallback.bodies import Step, Syntax
+from tensorlift.fallback.nodes import Node
+from tensorlift.fallback.spelling import (
+    ATOM,
+    OPERATORS,
+    PREFIXES,
+    PRODUCT,
+    SUM,
+    UNARY,
+    Operand,
+    Spelled,
+    Speller,
+)
 from tensorlift.frameworks.torch.reading import DIALECT
 
-LOOSE, _COMPARISON, _OR, _AND, _SUM, _PRODUCT, _UNARY, _POWER, ATOM = range(9)
-Spelled = tuple[str, int]
-"""An expression, and how tightly it binds."""
-Operand = Callable[[Node, int], str]
-"""The text of a node, in a place that needs it to bind at least so tightly."""
-
-_OPERATORS = {
-    "add": ("+", _SUM), "sub": ("-", _SUM), "mul": ("*", _PRODUCT), "div": ("/", _PRODUCT),
-    "floor_divide": ("//", _PRODUCT), "remainder": ("%", _PRODUCT), "matmul": ("@", _PRODUCT),
-    "mm": ("@", _PRODUCT), "bmm": ("@", _PRODUCT), "pow": ("**", _POWER), "and": ("&", _AND),
-    "bitwise_and": ("&", _AND), "or": ("|", _OR), "bitwise_or": ("|", _OR),
-    "eq": ("==", _COMPARISON), "ne": ("!=", _COMPARISON), "lt": ("<", _COMPARISON),
-    "le": ("<=", _COMPARISON), "gt": (">", _COMPARISON), "ge": (">=", _COMPARISON),
-}  # fmt: skip
-_PREFIXES = {"neg": "-", "bitwise_not": "~"}
 _SPREAD = ("reshape", "expand", "permute", "repeat")
 _METHODS = ("transpose", "flatten", "squeeze", "split", "chunk", "masked_fill", "detach", "unbind")
 _RENAMED = {
@@ -37,8 +33,8 @@ _RENAMED = {
     "weight_norm": "_weight_norm",
 }
 _RENAMED_ARGUMENTS = {"train": "training"}
+_ATTENTION_ROLES = {"query": "query", "key": "key", "value": "value", "attn_mask": "mask"}
 _HINTS = ("cudnn_enable", "cudnn_enabled", "implicit")
-_VARYING = ("size", "shape", "split_size", "split_sizes", "normalized_shape", "end", "repeats")
 
 
 def spell(node: Node, operand: Operand) -> Spelled:
@@ -49,60 +45,26 @@ def dtype_argument(dtype: str, usual: str = "float32") -> str:
     return "" if dtype == usual else f"dtype=torch.{dtype}"
 
 
-class _Speller:
-    def __init__(self, node: Node, operand: Operand) -> None:
-        self.node = node
-        self.args = node.args
-        self.operand = operand
-
-    def text(self, value: Any, name: str = "", binding: int = LOOSE) -> str:
-        """Sizes and factors may differ between the instances of a block, and axes may not."""
-        if isinstance(value, Node):
-            return self.operand(value, binding)
-        if isinstance(value, ByMode):
-            if value.training is True and value.inference is False:
-                return "self.training"
-            sides = (self.text(side, name) for side in (value.training, value.inference))
-            return "({} if self.training else {})".format(*sides)
-        if isinstance(value, list | tuple):
-            return f"[{', '.join(self.text(item, name) for item in value)}]"
-        if isinstance(value, slice):
-            parts = (value.start, value.stop, value.step)
-            return ":".join("" if x is None else self.text(x) for x in parts).removesuffix(":")
-        if name == "dtype":
-            return f"torch.{value}"
-        if isinstance(value, float) or (name in _VARYING and type(value) is int and value > 1):
-            name = "size" if type(value) is int else "factor" if name in ("", "other") else name
-            written = templates.hole(name, value)
-        else:
-            written = templates.literal(value)
-        negative = isinstance(value, int | float) and value < 0
-        return f"({written})" if negative and binding > _UNARY else written
-
-    def receiver(self) -> str:
-        return self.text(self.args["self"], binding=ATOM)
+class _Speller(Speller):
+    DTYPE = "torch.{}"
+    VARYING = ("size", "shape", "split_size", "split_sizes", "normalized_shape", "end", "repeats")
 
     def spell(self) -> Spelled:
         op, args = self.node.op, self.args
         plain = args.get("alpha", 1) == 1 and args.get("rounding_mode") is None
         if op == "rsub" and plain:
             return self.binary("sub", args["other"], args["self"])
-        if op in _OPERATORS and plain:
+        if op in OPERATORS and plain:
             return self.binary(op, *[*args.values()][:2])
-        if op in _PREFIXES:
-            return _PREFIXES[op] + self.text(args["self"], binding=_UNARY), _UNARY
+        if op in PREFIXES:
+            return PREFIXES[op] + self.text(args["self"], binding=UNARY), UNARY
         if op == "addmm" and plain and args["beta"] == 1:
-            left, right = self.text(args["mat1"], "", _PRODUCT), self.text(args["mat2"], "", _UNARY)
-            return f"{left} @ {right} + {self.text(args['self'], binding=_PRODUCT)}", _SUM
+            left, right = self.text(args["mat1"], "", PRODUCT), self.text(args["mat2"], "", UNARY)
+            return f"{left} @ {right} + {self.text(args['self'], binding=PRODUCT)}", SUM
         if op.startswith("upsample_"):
             return self.interpolation(), ATOM
         special = getattr(self, f"spell_{op}", None)
         return special() if special else self.call(), ATOM
-
-    def binary(self, op: str, left: Any, right: Any) -> Spelled:
-        sign, binding = _OPERATORS[op]
-        first = self.text(left, binding=binding + (binding in (_POWER, _COMPARISON)))
-        return f"{first} {sign} {self.text(right, binding=binding + 1)}", binding
 
     def call(self) -> str:
         """ATen names its arguments as the Python functions do."""
@@ -145,17 +107,8 @@ class _Speller:
 
     spell_randn = spell_rand
 
-    def spell_size(self) -> str:
-        return f"{self.receiver()}.shape[{self.args['dim']}]"
-
-    def spell_getitem(self) -> str:
-        return f"{self.receiver()}[{self.args['index']}]"
-
     def spell_state(self) -> str:
         return f"{self.receiver()}[1][{self.args['index']}]"
-
-    def spell_subscript(self) -> str:
-        return f"{self.receiver()}[{', '.join(map(self.text, self.args['key']))}]"
 
     def spell_index(self) -> str:
         receiver = self.receiver()
@@ -176,7 +129,7 @@ class _Speller:
 
     def spell_ramp(self) -> str:
         start, axis, shape = self.args["start"], self.args["axis"], self.args["shape"]
-        stop = self.text(shape[axis], "size", _SUM)
+        stop = self.text(shape[axis], "size", SUM)
         bounds = [f"{start}, {stop} + {start}" if start else stop]
         dtype = dtype_argument(self.node.dtype, "int64")
         text = f"torch.arange({', '.join(filter(None, [*bounds, dtype]))})"
@@ -204,3 +157,18 @@ def _function(op: str) -> tuple[str, Any]:
 
 def _is_default(value: Any, default: Any) -> bool:
     return type(value) is not Node and (value == default or (value == [] and default is None))
+
+
+def _roles(steps: Sequence[Step]) -> Iterator[tuple[Node, str]]:
+    for node in (step.outputs[0] for step in steps if step.is_op):
+        if node.op == "scaled_dot_product_attention":
+            for name, role in _ATTENTION_ROLES.items():
+                if isinstance(source := node.args[name], Node):
+                    yield source, role
+                    while source.op in ("reshape", "transpose", "permute"):
+                        source = source.args["self"]
+                    if source.op == "getitem":
+                        yield source, role
+
+
+SYNTAX = Syntax(spell, _roles, frozenset([*dir(torch.nn.Module), "training"]))

@@ -16,8 +16,7 @@ import numpy as np
 import torch
 
 from tensorlift.errors import UnsupportedError
-from tensorlift.frameworks.torch import runner
-from tensorlift.frameworks.torch.graph.nodes import (
+from tensorlift.fallback.nodes import (
     WAY_ON,
     Frame,
     Graph,
@@ -26,6 +25,7 @@ from tensorlift.frameworks.torch.graph.nodes import (
     map_values,
     nodes_in,
 )
+from tensorlift.frameworks.torch import runner
 from tensorlift.pivot.info import Origin
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)

@@ -9,19 +9,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import nn
-
 from tensorlift.fallback import templates
-from tensorlift.frameworks.torch.graph.bodies import BodyWriter, Step
-from tensorlift.frameworks.torch.graph.nodes import Frame, Graph, Layer, Node, nodes_in
-from tensorlift.frameworks.torch.graph.spelling import ATOM, LOOSE, Operand, Spelled, spell
-
-SEQUENTIAL = f"{nn.Sequential.__module__}.Sequential"
+from tensorlift.fallback.bodies import BodyWriter, Step, Syntax
+from tensorlift.fallback.nodes import Frame, Graph, Layer, Node, nodes_in
+from tensorlift.fallback.spelling import ATOM, LOOSE, Operand, Spelled
 
 
 @dataclass(eq=False)
 class Block:
-    """One module that is not a layer of `torch.nn`."""
+    """One module that is not one of the framework's own layers."""
 
     path: str
     kind: str
@@ -29,6 +25,7 @@ class Block:
     forward: list[str] = field(default_factory=list)
     construction: str = ""
     """The call that makes it, once its class is written."""
+    reserved: frozenset[str] = frozenset()
 
 
 @dataclass
@@ -42,31 +39,9 @@ class Series:
 Member = Block | Layer | Series | Node
 
 
-def dissolve_frames(graph: Graph) -> set[str]:
-    """Takes out the calls that need no class. Returns the paths of the `nn.Sequential`s."""
-    sizes = Counter(frame for node in graph.nodes for frame in node.scope)
-    stateful = {
-        frame
-        for node in graph.nodes
-        if node.op == "layer" or any(operand.is_stored for operand in node.operands)
-        for frame in node.scope
-    } | graph.training_only
-    chains = {frame.path for frame in sizes if frame.kind == SEQUENTIAL} - {
-        frame.path for frame in graph.training_only
-    }
-    for node in graph.nodes:
-        node.scope = tuple(
-            frame
-            for frame in node.scope
-            if frame.path not in chains
-            and (sizes[frame] > 1 or frame in stateful)
-            and "parametrizations" not in frame.path.split(".")
-        )
-    return chains
-
-
 class Cutter:
-    def __init__(self, graph: Graph, chains: set[str]) -> None:
+    def __init__(self, graph: Graph, chains: set[str], syntax: Syntax) -> None:
+        self._syntax = syntax
         self._graph = graph
         self._chains = chains
         self._users: dict[Node, set[Node | None]] = defaultdict(set)
@@ -92,10 +67,11 @@ class Cutter:
                 calls[step] = block
                 continue
             for node in group:
-                steps.append(Step([node], node.operands, functools.partial(spell, node), True))
+                spelling = functools.partial(self._syntax.spell, node)
+                steps.append(Step([node], node.operands, spelling, True))
                 if node.op == "layer":
                     calls[steps[-1]] = node.args["layer"]
-        block = Block(frame.path, frame.kind.rpartition(".")[2])
+        block = Block(frame.path, frame.kind.rpartition(".")[2], reserved=self._syntax.attributes)
         places = _place_members(block, calls)
         counts = Counter(member.path for member in calls.values())
         for step, member in calls.items():
@@ -106,8 +82,9 @@ class Cutter:
             if isinstance(series, Series):
                 steps = self._rolled(steps, calls, name, series, output)
         stored = functools.partial(_stored_text, block, places)
+        steps = _unpacked(steps)
         block.forward = BodyWriter(
-            inputs, _unpacked(steps), output, stored, is_root=not depth
+            inputs, steps, output, stored, self._syntax.roles(steps), is_root=not depth
         ).write()
         if frame in self._graph.training_only:
             name = block.forward[0].removeprefix("def forward(self, ").removesuffix("):")
@@ -166,7 +143,9 @@ def _application(callee: str, inputs: Sequence[Node], operand: Operand) -> Spell
 
 def _unpacked(steps: list[Step]) -> list[Step]:
     """Assigns the parts of a split all at once."""
-    makers = {step.outputs[0]: step for step in steps if step.is_op}
+    makers = {
+        step.outputs[0]: step for step in steps if step.is_op or "unpacked" in step.outputs[0].args
+    }
     parts: dict[Node, dict[int, Node]] = defaultdict(dict)
     for node in makers:
         if node.op == "getitem" and node.args["self"] in makers:
@@ -184,7 +163,7 @@ def _relative(block: Block, path: str) -> str:
 
 
 def _attribute(block: Block, path: str) -> str:
-    taken = {*block.members, *dir(nn.Module), "training"}
+    taken = {*block.members, *block.reserved}
     return templates.unused_name(templates.identifier(path or "layers"), taken)
 
 

@@ -6,29 +6,9 @@ import ast
 import functools
 from typing import Any
 
-from tensorlift.errors import UnsupportedError
-from tensorlift.frameworks.torch.graph.nodes import Frame, Graph, Node, Symbol, map_values
+from tensorlift.fallback.nodes import Frame, Graph, Node, Symbol, map_values
 
 _OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "floor_divide"}
-
-
-def require_free_batch(graph: Graph) -> None:
-    """A graph for one batch size fits the others as long as it spells out no size or position."""
-    if not graph.inputs[0].shape or isinstance(graph.inputs[0].shape[0], Symbol):
-        return
-    for node in graph.nodes:
-        sizes = node.args.get("size", node.args.get("shape", node.args.get("repeats")))
-        counted = node.op == "arange" or (
-            node.op in ("slice", "split")
-            and node.args["dim"] == 0
-            and node.args.get("end", 0) < 2**62
-        )
-        if counted or (sizes and sizes[0] != -1):
-            raise UnsupportedError(
-                f"the graph is made for batches of {graph.inputs[0].shape[0]} alone",
-                origin=node.origin,
-                help="take sizes from the input, and export with a dynamic first axis",
-            )
 
 
 def measure_sizes(graph: Graph) -> None:

@@ -42,7 +42,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class Layer:
-    """One of `torch.nn`'s own layers."""
+    """One of the framework's own layers."""
 
     path: str
     construction: str
@@ -51,16 +51,19 @@ class Layer:
 
 @dataclass(eq=False)
 class Node:
-    """An ATen op by its name, or an `input`, `weight`, `constant`, `layer` or op of our own."""
+    """An op by its name, or an `input`, `weight`, `constant`, `layer` or op of our own."""
 
     op: str
     args: dict[str, Any]
-    shape: tuple[int | Symbol, ...] = ()
+    shape: tuple[Any, ...] = ()
+    """Integers, and `Symbol`s for the free sizes."""
     dtype: str = ""
     """Empty for anything but a tensor."""
     scope: tuple[Frame, ...] = ()
     origin: Origin | None = None
     defaults: dict[str, Any] = field(default_factory=dict)
+    label: str = ""
+    """The name for a variable that holds it, where its purpose is known."""
 
     @property
     def operands(self) -> list[Node]:

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tensorlift.fallback import templates
-from tensorlift.frameworks.torch.graph.nodes import Node, nodes_in
-from tensorlift.frameworks.torch.graph.spelling import ATOM, LOOSE, Operand, Spelled
+from tensorlift.fallback.nodes import Node, nodes_in
+from tensorlift.fallback.spelling import ATOM, LOOSE, Operand, Spelled
 
 _VARIABLE = re.compile("\x04(\\d+)\x05")
 _LONGEST_NESTING = 56
-_RESERVED = ("self", "torch", "nn", "F", "layer")
-_ATTENTION_ROLES = {"query": "query", "key": "key", "value": "value", "attn_mask": "mask"}
+_RESERVED = ("self", "torch", "nn", "F", "ops", "layers", "layer")
 
 
 @dataclass(eq=False)
@@ -31,6 +30,17 @@ class Step:
     """The list that it runs through. Its first input is passed from one layer to the next."""
 
 
+@dataclass(frozen=True)
+class Syntax:
+    """What sets one framework's transcripts apart."""
+
+    spell: Callable[[Node, Operand], Spelled]
+    roles: Callable[[Sequence[Step]], Iterable[tuple[Node, str]]]
+    """The values among the steps that deserve a variable, each with its name."""
+    attributes: frozenset[str]
+    """The names that a model has already."""
+
+
 class BodyWriter:
     """Writes one `forward`. `stored` gives the text of a weight or a constant."""
 
@@ -40,6 +50,7 @@ class BodyWriter:
         steps: list[Step],
         output: Any,
         stored: Callable[[Node], str],
+        roles: Iterable[tuple[Node, str]],
         *,
         is_root: bool,
     ) -> None:
@@ -49,7 +60,7 @@ class BodyWriter:
         self._output = output
         self._stored = stored
         self._uses = Counter([*(x for step in steps for x in step.inputs), *nodes_in(output)])
-        self._roles = dict(_roles(steps))
+        self._roles = dict(roles)
         self._values: list[Node] = []
         self._nestable: dict[Node, tuple[Step, Spelled]] = {}
         self._statements: dict[Step, str] = {}
@@ -113,8 +124,9 @@ class BodyWriter:
                 if step.loop:  # The other inputs are read again in every round.
                     busy += [names[x] for x in read[1:]]
                 special = {*self._roles, *(self._inputs if self._is_root else ())}
+                special.update(x for x in read if x.label)
                 freed = [names[x] for x in read if names[x] not in busy and x not in special]
-                wanted = self._roles.get(node) or [*freed, _usual_name(node)][0]
+                wanted = self._roles.get(node) or node.label or [*freed, _usual_name(node)][0]
                 names[node] = _free(wanted, busy) if node in last_use else "_"
             targets = ", ".join(names[node] for node in step.outputs)
             if step.loop:
@@ -140,6 +152,8 @@ def _kind(node: Node) -> str:
 
 
 def _usual_name(node: Node) -> str:
+    if node.label:
+        return node.label
     if node.op == "size":
         rank, axis = len(node.args["self"].shape), node.args["dim"]
         return "batch_size" if axis == 0 else "length" if rank <= 3 else "size"
@@ -148,15 +162,3 @@ def _usual_name(node: Node) -> str:
     if node.op == "ramp":
         return "positions"
     return "mask" if node.dtype == "bool" else "x" if "float" in node.dtype else "ids"
-
-
-def _roles(steps: Sequence[Step]) -> Iterator[tuple[Node, str]]:
-    for node in (step.outputs[0] for step in steps if step.is_op):
-        if node.op == "scaled_dot_product_attention":
-            for name, role in _ATTENTION_ROLES.items():
-                if isinstance(source := node.args[name], Node):
-                    yield source, role
-                    while source.op in ("reshape", "transpose", "permute"):
-                        source = source.args["self"]
-                    if source.op == "getitem":
-                        yield source, role
