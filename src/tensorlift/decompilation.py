@@ -80,9 +80,9 @@ def gradient_of(
 
 def source_arrays(arrays: Sequence[Any]) -> list[Any]:
     """NumPy arrays as the source framework's, so that the output need not expect NumPy's."""
-    from tensorlift.frameworks.jax.examples import as_jax
+    from tensorlift.frameworks.jax.tracing import as_tensor
 
-    return [*map(as_jax, arrays)]
+    return [*map(as_tensor, arrays)]
 
 
 def register_primitive(primitive: Any, implementation: Callable[..., Any]) -> None:

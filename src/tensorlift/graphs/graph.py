@@ -178,6 +178,16 @@ def flatten(nest: Any) -> list[Any]:
     return found
 
 
+def place(graph: Graph, nest: Any, provenance: Provenance) -> None:
+    """Adds the new nodes of a nest of values to `graph`."""
+    for value in flatten([nest]):
+        node = value.operands[0] if type(value) is Value and value.op is OUTPUT else value
+        if type(node) is Value and not node.placed:
+            place(graph, node.operands, provenance)
+            node.provenance = provenance
+            graph.add(node)
+
+
 def map_values(function: Callable[[Any], Any], nest: Any) -> Any:
     """The same nest, with `function` applied to each of its values and graphs."""
     kind = type(nest)

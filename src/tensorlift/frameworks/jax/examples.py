@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -11,11 +11,8 @@ import numpy as np
 
 from tensorlift.errors import UsageError
 from tensorlift.frameworks.jax.avals import Types, is_key
+from tensorlift.graphs.arguments import is_shape_request, requests_by_position
 from tensorlift.pivot.sizes import Symbol, substitute
-
-
-def as_jax(array: np.ndarray) -> jax.Array:
-    return jax.numpy.asarray(array)
 
 
 def with_values(tree: Any) -> Any:
@@ -40,12 +37,6 @@ def with_values(tree: Any) -> Any:
     return jax.tree.map(fill, tree) if has_specs else tree
 
 
-def trial_sizes(symbols: Sequence[Symbol]) -> list[dict[Symbol, int]]:
-    """The least that a free size may be, and an odd and an even size that no other one has."""
-    steps = ((1, 0), (7, 2), (10, 2)) if symbols else ()
-    return [{one: first + step * at for at, one in enumerate(symbols)} for first, step in steps]
-
-
 def at_sizes(tree: Any, types: Types, sizes: dict[Symbol, int]) -> Any:
     """Examples for the specs in `tree`, with these values for their free sizes."""
 
@@ -62,20 +53,8 @@ def with_free_sizes(args: list[Any], names: list[str], static: set[int], request
     """The arguments, with a symbolic shape for each array that `dynamic_shapes` mentions."""
     if request is None:
         return args
-    if isinstance(request, Mapping) and set(request) <= set(names):
-        request = [request.get(name) for name in names]
-    elif isinstance(request, str | Mapping) and len(args) == 1:
-        request = [request]
-    if not isinstance(request, tuple | list) or len(request) != len(args):
-        raise UsageError(
-            "`dynamic_shapes` needs one entry per argument, or a dict by argument name",
-            help=f'for example {{"{names[0] if names else "x"}": {{0: "batch"}}}}',
-        )
+    request = requests_by_position(request, names)
     scope = jax.export.SymbolicScope()
-
-    def is_spec(entry: Any) -> bool:
-        by_axis = isinstance(entry, Mapping) and all(type(key) is int for key in entry)
-        return entry is None or isinstance(entry, str) or by_axis
 
     def free(spec: Any, leaf: Any) -> Any:
         aval = jax.typeof(leaf)
@@ -96,7 +75,7 @@ def with_free_sizes(args: list[Any], names: list[str], static: set[int], request
 
     try:
         return [
-            arg if position in static else jax.tree.map(apply, spec, arg, is_leaf=is_spec)
+            arg if position in static else jax.tree.map(apply, spec, arg, is_leaf=is_shape_request)
             for position, (spec, arg) in enumerate(zip(request, args))
         ]
     except (ValueError, TypeError) as error:

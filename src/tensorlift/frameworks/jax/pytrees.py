@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import collections
 import dataclasses
 import sys
@@ -12,30 +11,17 @@ from typing import Any
 import jax
 
 from tensorlift.errors import UnsupportedError
-from tensorlift.graphs.graph import HOST, Graph, Value, item, parameter
+from tensorlift.graphs.containers import Containers, is_literal, is_named_tuple, leaves_of
+from tensorlift.graphs.graph import Graph, Value, item
 from tensorlift.graphs.hints import identifier
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import Code, builtin, member, module, to_node, variable
+from tensorlift.pivot.code import Code, member, module
 from tensorlift.pivot.info import TensorType
 from tensorlift.pivot.notes import note
-from tensorlift.pivot.statements import assign, fresh_name
-
-
-def is_literal(value: Any) -> bool:
-    """Whether `value` can be written out in Python."""
-    if type(value) in (tuple, list):
-        return all(map(is_literal, value))
-    if type(value) is dict:
-        return all(map(is_literal, value.items()))
-    return type(value) in (bool, int, float, complex, str, bytes, type(None))
 
 
 def _is_leaf(tree: Any) -> bool:
     return bool(jax.tree_util.all_leaves([tree]))
-
-
-def _is_named_tuple(tree: Any) -> bool:
-    return isinstance(tree, tuple) and hasattr(tree, "_fields")
 
 
 def _children(tree: Any) -> list[tuple[Any, Any]]:
@@ -49,7 +35,7 @@ def _keys(tree: Any) -> list[Any]:
 
     def key_of(entry: Any, child: Any) -> tuple[Any, bool] | None:
         if isinstance(entry, jax.tree_util.GetAttrKey):
-            record = _is_named_tuple(tree) or dataclasses.is_dataclass(tree)
+            record = is_named_tuple(tree) or dataclasses.is_dataclass(tree)
             return (
                 (entry.name, True) if record and getattr(tree, entry.name, None) is child else None
             )
@@ -92,31 +78,16 @@ def has_settings(structure: Any) -> bool:
     return bool(own) or any(map(has_settings, structure.children()))
 
 
-def leaves_of(argument: Value) -> list[Value]:
-    """The arrays in an argument or a part of one, in the order of `ops.leaves`."""
-    return [argument] if argument.type else argument.attributes.get("leaves", [])
-
-
-class Containers:
+class Pytrees(Containers):
     """The containers of one function. For a target other than JAX, custom ones are lists."""
 
     def __init__(self, graph: Graph, *, native: bool) -> None:
-        self.graph = graph
+        super().__init__(graph)
         self.native = native
-        self.definitions: list[ast.stmt] = []
         self.templates: dict[str, Value] = {}
-        self._like: dict[Any, Value] = {}
-        """For each structure and class among the arguments, where to find one."""
-        self._keyed: dict[tuple[Any, ...], Value] = {}
-        """For the keys of each dict among the arguments, where to find it."""
-        self._classes: dict[type, Code] = {}
 
-    def take_apart(self, name: str, tree: Any, types: Iterator[TensorType]) -> list[Value]:
-        """Adds a parameter, and gives the values of its leaves."""
-        root = parameter(None)
-        root.name = name
-        self.graph.parameters.append(root)
-        return self._leaves(root, tree, types)
+    def _imported(self, kind: type) -> Code | None:
+        return _importable(kind) if self.native else None
 
     def _leaves(self, value: Value, tree: Any, types: Iterator[TensorType]) -> list[Value]:
         if tree is None:
@@ -174,47 +145,6 @@ class Containers:
             return self._mapping(kind, data, children)
         return self._custom(structure, children)
 
-    def _host(self, build: Callable[..., Any], *operands: Any) -> Value:
-        return self.graph.add(Value(HOST, operands, {"build": build}))
-
-    def _mapping(self, kind: type, data: Any, children: list[Any]) -> Any:
-        factory, keys = data if kind is collections.defaultdict else (None, data)
-        if kind is dict and not is_literal([*keys]) and tuple(keys) in self._keyed:
-            return self._host(_with_keys_of, self._keyed[tuple(keys)], children)
-        if not is_literal([*keys]) or factory not in (None, dict, list, int, float):
-            raise UnsupportedError(
-                f"the result has a dict that cannot be written out, with the keys {[*keys]}",
-                help="return a plain dict with strings or numbers as keys",
-            )
-        entries = dict(zip(keys, children))
-        if kind is dict:
-            return entries
-        first = [factory and builtin(factory.__name__)] * (kind is collections.defaultdict)
-        return self._host(lambda new: member("collections", kind.__name__)(*first, new), entries)
-
-    def _construct(self, kind: Any, fields: dict[str, Any]) -> Value:
-        imported = _importable(kind) if self.native else None
-        if imported is None and kind in self._like:
-            return self._host(
-                lambda like, new: builtin("type")(like)(**new), self._like[kind], fields
-            )
-        spelled = imported
-        if spelled is None:
-            spelled = self._define(
-                kind, member("collections", "namedtuple")(kind.__name__, [*fields])
-            )
-        return self._host(lambda new: spelled(**new), fields)
-
-    def _define(self, kind: type, definition: Code) -> Code:
-        """The name of the output's own class in place of `kind`."""
-        if kind not in self._classes:
-            taken = {ast.unparse(to_node(name)) for name in self._classes.values()}
-            taken |= {str(value.name) for value in self.graph.parameters}
-            name = fresh_name(kind.__name__, taken)
-            self.definitions.append(assign(name, definition))
-            self._classes[kind] = variable(name)
-        return self._classes[kind]
-
     def _stand_in(self, kind: type, arrays: dict[str, Any], static: dict[str, Any]) -> Value:
         """An instance of a new dataclass, for one that a standalone file cannot import."""
         message = f"the output defines its own `{kind.__name__}`, with the fields but no methods"
@@ -255,10 +185,6 @@ class Containers:
             f"the result holds a `{kind.__name__}`, which the printed code has no way to make",
             help="return its arrays in a tuple or dict, or pass one like it as an argument",
         )
-
-
-def _with_keys_of(like: Code, values: Code) -> Code:
-    return builtin("dict")(builtin("zip")(builtin("sorted")(like), values))
 
 
 def _rebuilds(structure: Any, make: Callable[[], Any]) -> bool:

@@ -22,13 +22,13 @@ from tensorlift.graphs.graph import (
     CALL,
     DATA,
     NOWHERE,
-    OUTPUT,
     REFUSED,
     Graph,
     Provenance,
     Value,
     flatten,
     parameter,
+    place,
 )
 from tensorlift.graphs.sources import users_line
 from tensorlift.graphs.values import filled, literal
@@ -93,8 +93,8 @@ class Frame:
         for equation in jaxpr.eqns:
             differentiated = self.differentiated or "jvp" in internals.transformations(equation)
             provenance = self.reading.locator.locate(equation, self.provenance)
-            place = self.reading, self.graph, provenance, equation, differentiated
-            frame = Frame(*place, self.axes, self.checks_variance)
+            where = self.reading, self.graph, provenance, equation, differentiated
+            frame = Frame(*where, self.axes, self.checks_variance)
             results = frame.read([*map(look_up, equation.invars)])
             values.update(zip(equation.outvars, results, strict=True))
         return [*map(look_up, jaxpr.outvars)]
@@ -125,12 +125,7 @@ class Frame:
 
     def place(self, nest: Any) -> None:
         """Adds the new nodes of a nest of values to the graph."""
-        for value in flatten([nest]):
-            node = value.operands[0] if type(value) is Value and value.op is OUTPUT else value
-            if type(node) is Value and not node.placed:
-                self.place(node.operands)
-                node.provenance = self.provenance
-                self.graph.add(node)
+        place(self.graph, nest, self.provenance)
 
     def add(self, op: Definition, *operands: Any, **attributes: Any) -> list[Value]:
         """Adds one node whose outputs are the results of the current equation."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,12 +13,21 @@ import numpy as np
 
 from tensorlift.errors import SourceError, UnsupportedError, UsageError
 from tensorlift.frameworks.jax.avals import Types
-from tensorlift.frameworks.jax.describing import describe, hint_results, pair_gradients
-from tensorlift.frameworks.jax.examples import at_sizes, trial_sizes, with_free_sizes, with_values
+from tensorlift.frameworks.jax.describing import pair_gradients, transformation
+from tensorlift.frameworks.jax.examples import at_sizes, with_free_sizes, with_values
 from tensorlift.frameworks.jax.locating import is_plumbing
-from tensorlift.frameworks.jax.pytrees import Containers, has_settings, is_literal, leaves_of
+from tensorlift.frameworks.jax.pytrees import Pytrees, has_settings, names_on
 from tensorlift.frameworks.jax.reader import Frame, Reading
 from tensorlift.frameworks.jax.reading.calls import count_calls
+from tensorlift.graphs.arguments import (
+    argument_names,
+    built_in_arguments,
+    static_positions,
+    trial_sizes,
+    with_arguments,
+)
+from tensorlift.graphs.containers import leaves_of
+from tensorlift.graphs.describing import describe, hint_results
 from tensorlift.graphs.graph import Graph
 from tensorlift.graphs.hints import identifier
 from tensorlift.graphs.programs import Argument, Program
@@ -30,6 +39,10 @@ from tensorlift.pivot.statements import fresh_name
 def differentiate(function: Any, argnums: int | Sequence[int], with_value: bool) -> Any:
     positions = argnums if isinstance(argnums, int) else tuple(argnums)
     return (jax.value_and_grad if with_value else jax.grad)(function, positions)
+
+
+def as_tensor(array: np.ndarray) -> jax.Array:
+    return jax.numpy.asarray(array)
 
 
 def jaxpr_of(function: Any, args: tuple[Any, ...]) -> Any:
@@ -54,13 +67,9 @@ def read_function(
         function, args = _as_function(function, args)
     if not callable(function):
         raise UsageError(f"a {type(function).__name__} is neither a function nor a closed jaxpr")
-    static = _static_positions(static_argnums, len(args))
-    names = _argument_names(function, len(args))
-    # A static argument that cannot be written out is built into the output, which does not take it.
-    built_in = {at: args[at] for at in static if not is_literal(args[at])}
-    for position in built_in:
-        message = f"the output has `{names[position]}` built in, and does not take it"
-        note("fixed", "static-argument", message)
+    static = static_positions(static_argnums, len(args))
+    names = argument_names(function, len(args))
+    built_in = built_in_arguments(args, names, static)
     taken = [position for position in range(len(args)) if position not in built_in]
     examples = [arg if at in static else with_values(arg) for at, arg in enumerate(args)]
     specs = with_free_sizes(examples, names, static, dynamic_shapes)
@@ -71,9 +80,9 @@ def read_function(
         types.of(aval)
     reading = Reading(native, idioms, types, call_counts=count_calls(closed.jaxpr))
     reading.whole_program = closed.eqns[0] if len(closed.eqns) == 1 else None
-    description = describe(function, names)
+    description = describe(function, names, transformation)
     main = Graph(description.name, docstring=description.docstring)
-    containers = Containers(main, native=native)
+    containers = Pytrees(main, native=native)
     leaf_types = (types.of(aval) for aval in closed.in_avals)
     arguments, leaves = [], {}
     for position in taken:
@@ -91,9 +100,10 @@ def read_function(
     inputs = [leaf for position in taken for leaf in leaves[position]]
     results = Frame(reading, main).inline(closed, inputs)
     gradients = pair_gradients(description, results, leaves)
-    hint_results(results, result_specs, inputs)
+    paths = [path for path, _ in jax.tree.leaves_with_path(result_specs)]
+    hint_results(results, [*map(names_on, paths)], inputs)
     main.results = [containers.put_together(jax.tree.structure(result_specs), iter(results))]
-    original = _with_arguments(function, built_in) if built_in else function
+    original = with_arguments(function, built_in) if built_in else function
     kept = tuple(examples[position] for position in taken)
     program = Program(
         main, arguments, original, kept, containers.definitions, containers.templates, gradients
@@ -131,44 +141,12 @@ def _as_function(closed: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ..
     return function, tuple(leaves)
 
 
-def _with_arguments(function: Any, fixed: dict[int, Any]) -> Callable[..., Any]:
-    def partial(*args: Any) -> Any:
-        remaining = iter(args)
-        count = len(args) + len(fixed)
-        return function(*(fixed[at] if at in fixed else next(remaining) for at in range(count)))
-
-    return partial
-
-
-def _static_positions(static_argnums: int | Sequence[int], count: int) -> set[int]:
-    positions = [static_argnums] if isinstance(static_argnums, int) else [*static_argnums]
-    if not all(isinstance(at, int) and -count <= at < count for at in positions):
-        raise UsageError(f"`static_argnums` is {static_argnums}, but there are {count} arguments")
-    return {position % count for position in positions}
-
-
-def _argument_names(function: Any, count: int) -> list[str]:
-    try:
-        entries = [*inspect.signature(function).parameters.values()]
-    except (TypeError, ValueError):
-        entries = []
-    named = [entry.name for entry in entries if entry.kind <= entry.POSITIONAL_OR_KEYWORD]
-    names: list[str] = []
-    for position in range(count):
-        default = "x" if count == 1 else f"x{position}"
-        wanted = named[position] if position < len(named) else default
-        names.append(fresh_name(wanted if wanted != "_" else "unused", names))
-    return names
-
-
 def _trace(function: Any, args: list[Any], static: set[int]) -> tuple[Any, Any]:
     """The closed jaxpr, and the result with specs as its leaves."""
     fixed = {position: args[position] for position in static}
     traced = [arg for position, arg in enumerate(args) if position not in static]
     try:
-        closed, shapes = jax.make_jaxpr(_with_arguments(function, fixed), return_shape=True)(
-            *traced
-        )
+        closed, shapes = jax.make_jaxpr(with_arguments(function, fixed), return_shape=True)(*traced)
     except Exception as error:
         raise _explain(error) from error
     return closed, shapes

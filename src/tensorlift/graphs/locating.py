@@ -1,0 +1,64 @@
+"""Turns the frames that a tracer saw into the provenance of a value."""
+
+from __future__ import annotations
+
+import os
+import sysconfig
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from tensorlift.graphs.graph import Provenance
+from tensorlift.pivot.info import Origin
+
+OWN_FOLDER = os.path.join(Path(__file__).parents[1], "")
+_DEMOS = os.path.join(OWN_FOLDER, "demos", "")
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+
+Stack = tuple[Origin, ...]
+
+
+def is_machinery(file: str) -> bool:
+    """Whether `file` is Python's or tensorlift's own."""
+    standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+    return standard or (file.startswith((OWN_FOLDER, "<frozen")) and not file.startswith(_DEMOS))
+
+
+class Places:
+    """Gives equal places the same objects, so that later steps can compare them by identity."""
+
+    def __init__(self, is_plumbing: Callable[[str], bool]) -> None:
+        self.is_plumbing = is_plumbing
+        self._positions: dict[int, tuple[CodeType, list[Any] | None]] = {}
+        self._origins: dict[tuple[int, int], Origin] = {}
+        self._stacks: dict[Any, Stack] = {}
+        self._provenances: dict[tuple[int, bool], Provenance] = {}
+
+    def stack(self, frames: Iterable[tuple[CodeType, int]], caller: Stack = ()) -> Stack:
+        """`caller`, and then the frames, which come innermost first with their code offsets."""
+        origins = []
+        for code, offset in frames:
+            entry = self._positions.get(id(code))
+            if entry is None:
+                positions = None if self.is_plumbing(code.co_filename) else [*code.co_positions()]
+                entry = self._positions[id(code)] = code, positions
+            if entry[1] is not None and offset >= 0:
+                key = id(code), offset
+                if key not in self._origins:
+                    line, end_line, column, end_column = entry[1][offset // 2]
+                    span = line or code.co_firstlineno, column, end_line, end_column
+                    self._origins[key] = self.origin(Origin(code.co_filename, *span))
+                origins.append(self._origins[key])
+        stack = (*caller, *reversed(origins))
+        return self._stacks.setdefault(tuple(map(id, stack)), stack)
+
+    def origin(self, found: Origin) -> Origin:
+        """The place that stands for `found`. A framework that rewrites code can trace it back."""
+        return found
+
+    def provenance(self, stack: Stack, backward: bool = False) -> Provenance:
+        key = id(stack), backward
+        return self._provenances.get(key) or self._provenances.setdefault(
+            key, Provenance(stack, backward)
+        )
