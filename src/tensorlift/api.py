@@ -29,7 +29,7 @@ from tensorlift.checking.pair import ModelPair, Side
 from tensorlift.checking.report import Check, Listing, Report, Verdict
 from tensorlift.checking.tracing import build_with_sites
 from tensorlift.drafts import FunctionDraft, ModelDraft
-from tensorlift.errors import Error, MismatchError, SourceError
+from tensorlift.errors import Error, MismatchError, SourceError, UsageError
 from tensorlift.frameworks import installed
 from tensorlift.frameworks.running import TrustedCheckpoint
 from tensorlift.loading import entries
@@ -75,6 +75,9 @@ def decompile(
     """
     target = options.function_target(to)
     installed.require("jax")
+    installed.require(target)
+    if find_nan and target == "onnx":
+        raise UsageError("`find_nan` follows lines of Python", help="choose another target for it")
     static = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
     with entries.opened(function, "function") as function, as_errors():
         from tensorlift.decompilation import draft_function
@@ -92,9 +95,11 @@ def decompile(
         )
         report = Report(draft.name, draft.source, target, notes=list(draft.notes))
         report.source_listing = listing(file_of(function))
-        report.target_listing = Listing(f"{draft.name}.py", draft.code)
-        report.cited_lines = citations.cited_lines(draft.code, draft.tree)
         result = FunctionResult(draft.name, target, draft.code, report, draft.constants)
+        result.exported = draft.exported
+        report.target_listing = Listing(result.file_name, draft.code)
+        if not draft.exported:
+            report.cited_lines = citations.cited_lines(draft.code, draft.tree)
         if find_nan:
             from tensorlift import nans
 

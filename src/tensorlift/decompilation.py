@@ -11,9 +11,11 @@ from typing import Any
 
 from tensorlift.drafts import FunctionDraft
 from tensorlift.errors import UnsupportedError, UsageError
-from tensorlift.frameworks.writing import FunctionWriter
+from tensorlift.frameworks.installed import function_runner
+from tensorlift.frameworks.writing import FunctionExporter, FunctionWriter
 from tensorlift.graphs.finishing import merge_functions, return_directly, spell_sizes
 from tensorlift.graphs.pipeline import to_module
+from tensorlift.graphs.programs import Program
 from tensorlift.pivot.notes import collecting
 from tensorlift.printing.printer import print_module
 
@@ -46,27 +48,37 @@ def draft_function(
         )
         name = program.main.name = name or program.main.name
         tree, constants = to_module(program, simplify=simplify, stabilize=stabilize, native=native)
-        tree = writer.lower(tree)
-    main = next(s for s in tree.body if isinstance(s, ast.FunctionDef) and s.name == name)
-    return_directly(tree)
-    merge_functions(tree, main)
-    if program.symbols:
-        spell_sizes(tree, main, {symbol.name for symbol in program.symbols})
+        exported = None
+        if isinstance(writer, FunctionExporter):
+            exported = writer.export(tree, constants, program, function_runner("jax").plain)
+        else:
+            tree = _finished(writer.lower(tree), program)
     return FunctionDraft(
         name=name,
         source="jax",
         target=target,
-        code=print_module(tree),
+        code=exported.text if exported else print_module(tree),
         original=program.original,
         args=program.args,
         static_argnums=tuple(
             position for position, argument in enumerate(program.arguments) if argument.static
         ),
-        constants=constants,
+        constants={} if exported else constants,
         notes=notes,
         tree=tree,
         resized=program.resized,
+        exported=exported,
     )
+
+
+def _finished(tree: ast.Module, program: Program) -> ast.Module:
+    name = program.main.name
+    main = next(s for s in tree.body if isinstance(s, ast.FunctionDef) and s.name == name)
+    return_directly(tree)
+    merge_functions(tree, main)
+    if program.symbols:
+        spell_sizes(tree, main, {symbol.name for symbol in program.symbols})
+    return tree
 
 
 def gradient_of(
@@ -100,7 +112,7 @@ def register_primitive(primitive: Any, implementation: Callable[..., Any]) -> No
     IMPLEMENTATIONS[name] = implementation
 
 
-def _writer(target: str) -> FunctionWriter:
+def _writer(target: str) -> FunctionWriter | FunctionExporter:
     package = f"tensorlift.frameworks.{target}"
     if not (importlib.util.find_spec(package) and importlib.util.find_spec(f"{package}.functions")):
         raise UnsupportedError(

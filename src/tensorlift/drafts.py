@@ -13,6 +13,8 @@ from tensorlift.pivot.notes import Note
 if TYPE_CHECKING:
     import numpy as np
 
+    from tensorlift.frameworks.writing import Exported
+
 
 @dataclass
 class FunctionDraft:
@@ -34,6 +36,8 @@ class FunctionDraft:
     """What `code` was printed from. Its nodes know the source lines behind them."""
     resized: Sequence[tuple[Any, ...]] = ()
     """Arguments like `args`, with other values for the sizes that were left free."""
+    exported: Exported | None = None
+    """For a target that is not Python: the function, of which `code` is only a view."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ import numpy as np
 from tensorlift import saving
 from tensorlift.checking.report import Report
 from tensorlift.errors import UsageError
+from tensorlift.frameworks.writing import Exported
 from tensorlift.importing import Scratch, import_file
 
 REPORT_FILE = "report.json"
@@ -61,18 +62,36 @@ class FunctionResult(_Result):
     """Large constants, which the code reads from a `.safetensors` file beside it."""
     nan: Any = None
     """With `find_nan`, the first line that yields a NaN or an infinity, if any does."""
+    exported: Exported | None = None
+    """For a target that is not Python: what is saved and run. `code` shows it as text."""
+
+    @property
+    def file_name(self) -> str:
+        return self.name + (self.exported.suffix if self.exported else ".py")
 
     @cached_property
     def function(self) -> Callable[..., Any]:
-        """`code`, imported."""
+        """`code`, imported. An exported function is written to a file, and loaded from there."""
+        if self.exported:
+            return self.exported.load(self.exported.write(self.private_folder / self.file_name)[0])
         if self.constants:
             (self.private_folder / f"{self.name}.safetensors").write_bytes(self._constants_file())
-        function: Callable[..., Any] = getattr(self._import(f"{self.name}.py"), self.name)
+        function: Callable[..., Any] = getattr(self._import(self.file_name), self.name)
         return function
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
         """Writes the code, and its large constants beside it. Only `force` replaces an edit."""
         path = Path(path)
+        if path.suffix in {".py", ".onnx"} - {Path(self.file_name).suffix}:
+            raise UsageError(
+                f"the result for `to={self.target!r}` is no `{path.suffix}` file",
+                help=f"name it like `{self.file_name}`, or choose another target",
+            )
+        if self.exported:
+            scratch = Scratch()  # Its files refer to each other by their final names.
+            written = self.exported.write(scratch.path / path.name)
+            saving.save(path.parent, {file.name: file for file in written}, force=force)
+            return path
         files: dict[str, saving.Content] = {path.name: self.code.encode()}
         if self.constants:
             files[path.with_suffix(".safetensors").name] = self._constants_file()

@@ -84,11 +84,11 @@ def _install(folder: Path, files: Mapping[str, Content]) -> None:
 def _write(path: Path, content: Content) -> None:
     if isinstance(content, Path):
         shutil.copyfile(content, path)
-        return
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+    else:
+        with path.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
     with contextlib.suppress(OSError, AttributeError):  # Unstamped, it is only harder to replace.
         os.setxattr(path, _ATTRIBUTE, digest(content).encode())
 

@@ -13,7 +13,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     if tree is None:
         return None
     if isinstance(tree, Mapping):
-        mapped = {key: map_leaves(function, tree[key]) for key in _sorted_keys(tree)}
+        mapped = {key: map_leaves(function, tree[key]) for key in sorted_keys(tree)}
         return {key: mapped[key] for key in tree}
     if _is_record(tree):
         twin = copy.copy(tree)
@@ -31,7 +31,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 def named_leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each leaf with its subscripts, such as `[0]['mean']`. Keys are sorted; `None` is no leaf."""
     if isinstance(tree, Mapping):
-        for key in _sorted_keys(tree):
+        for key in sorted_keys(tree):
             yield from named_leaves(tree[key], f"{prefix}[{key!r}]")
     elif _is_record(tree):
         yield from named_leaves(_fields(tree), prefix)
@@ -61,7 +61,8 @@ def _fields(record: Any) -> dict[str, Any]:
     return {field.name: getattr(record, field.name, None) for field in dataclasses.fields(record)}
 
 
-def _sorted_keys(mapping: Mapping[Any, Any]) -> list[Any]:
+def sorted_keys(mapping: Mapping[Any, Any]) -> list[Any]:
+    """The keys in the order in which their leaves are visited."""
     try:
         return sorted(mapping)
     except TypeError:

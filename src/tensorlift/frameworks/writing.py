@@ -15,9 +15,48 @@ The tree that it is given holds the function, and before it the functions that i
 from __future__ import annotations
 
 import ast
-from typing import Protocol
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from tensorlift.graphs.programs import Program
 
 
 class FunctionWriter(Protocol):
     def lower(self, tree: ast.Module) -> ast.Module:
         """`tree` without ops, ready for the printer. It may be changed in place."""
+
+
+class Exported(Protocol):
+    """A function in an exchange format."""
+
+    @property
+    def suffix(self) -> str:
+        """That of the format's files."""
+
+    @property
+    def text(self) -> str:
+        """The function for people to read."""
+
+    def write(self, path: Path) -> list[Path]:
+        """Writes the file at `path`, and returns it with any that it needs beside it."""
+
+    def load(self, path: Path) -> Callable[..., Any]:
+        """The written file as a function of the original's arguments, with NumPy's results."""
+
+
+@runtime_checkable
+class FunctionExporter(Protocol):
+    """What a target provides in place of a `FunctionWriter` if its output is not Python."""
+
+    def export(
+        self,
+        tree: ast.Module,
+        constants: Mapping[str, np.ndarray],
+        program: Program,
+        plain: Callable[[Any], Any],
+    ) -> Exported:
+        """The function of `program`, which `tree` defines. `plain` is the source runner's."""

@@ -10,12 +10,11 @@ import builtins
 import functools
 import importlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.onnx.building.graphs import current_builder
-from tensorlift.frameworks.onnx.building.nodes import cast
 from tensorlift.frameworks.onnx.building.operands import as_tensor, promoted
 from tensorlift.frameworks.onnx.building.tensors import Operand, Tensor
 from tensorlift.pivot import ops
@@ -32,6 +31,9 @@ writes = Rules("onnx")
 Without a rule, or where it returns `NotImplemented`, the definition's decomposition is evaluated.
 """
 
+interceptors: list[Callable[[Definition, Sequence[Any], dict[str, Any]], Any]] = []
+"""Each takes over the ops on its own kind of `Operand`, and gives `NotImplemented` for others."""
+
 _HELD = "__held__"
 _LITERALS = (type(None), type(...), bool, int, float, complex, str, bytes)
 
@@ -41,6 +43,9 @@ def apply(definition: Definition, /, *operands: Any, **attributes: Any) -> Any:
     bound = definition.signature.bind(*operands, **attributes)
     bound.apply_defaults()
     arguments, attributes = [*bound.args], bound.kwargs
+    for intercept in interceptors:
+        if (result := intercept(definition, arguments, attributes)) is not NotImplemented:
+            return result
     if definition is ops.where:
         arguments = [as_tensor(arguments[0], "bool"), *promoted(*arguments[1:])]
     elif definition.axes is Axes.ELEMENTWISE and definition is not ops.cast:
@@ -51,16 +56,16 @@ def apply(definition: Definition, /, *operands: Any, **attributes: Any) -> Any:
 
 
 def decompose(
-    definition: Definition, operands: Any, attributes: Any, evaluator: Evaluator | None = None
+    definition: Definition, operands: Any, attributes: Any, case: str = "in this form"
 ) -> Any:
     """The result of the simpler ops that a definition stands for."""
     simpler = definition.body(*(Code(_as_node(operand)) for operand in operands), **attributes)
     if simpler is None:
         raise UnsupportedError(
-            f"`{definition.name}` has no translation to ONNX in this form",
+            f"`{definition.name}` has no translation to ONNX {case}",
             help="express it with simpler operations, or choose another target",
         )
-    return (evaluator or Evaluator()).evaluate(to_node(simpler))
+    return Evaluator().evaluate(to_node(simpler))
 
 
 class _Ops:
@@ -105,7 +110,7 @@ class Evaluator(ast.NodeTransformer):
             result = apply(definition, *operands, **attributes)
         # The frameworks differ in the dtype of a position, so the definitions leave it open.
         if definition in (ops.argmax, ops.argmin) and details.type is not None:
-            return cast(result, details.type.dtype)
+            return apply(ops.cast, result, dtype=details.type.dtype)
         return result
 
     def tensors_in(self, name: str, value: Any) -> list[tuple[str, Tensor]]:

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
+import re
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import onnx
+
 _ERRORS_ONLY = 3
+_FOREIGN = re.compile(r"bfloat16|float[48]|int[24]\b")
 
 
 def _onnxruntime() -> Any:
@@ -26,6 +33,30 @@ def open_session(model: str | os.PathLike[str] | bytes) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     source = model if isinstance(model, bytes) else os.fspath(model)
     return runtime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def run_session(session: Any, feed: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """`session.run`, also for the dtypes that NumPy lacks, such as `bfloat16`."""
+    kinds = [entry.type for entry in (*session.get_inputs(), *session.get_outputs())]
+    if not any(_FOREIGN.search(kind) for kind in kinds):
+        return [*session.run(None, feed)]
+    values = {name: _as_value(array) for name, array in feed.items()}
+    return [*map(_as_array, session.run_with_ort_values(None, values))]
+
+
+def _as_value(array: np.ndarray) -> Any:
+    proto = onnx.numpy_helper.from_array(array)
+    value = _onnxruntime().OrtValue.ortvalue_from_shape_and_type(array.shape, proto.data_type)
+    if array.size:
+        ctypes.memmove(value.data_ptr(), proto.raw_data, value.tensor_size_in_bytes())
+    return value
+
+
+def _as_array(value: Any) -> np.ndarray:
+    size = value.tensor_size_in_bytes()
+    content = ctypes.string_at(value.data_ptr(), size) if size else b""
+    proto = onnx.TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=content)
+    return np.array(onnx.numpy_helper.to_array(proto))
 
 
 @functools.cache
