@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -72,6 +72,8 @@ class Dialect:
     layer_attributes: Table = field(default_factory=Table)
     layer_calls: Table = field(default_factory=Table)
     """By a built-in layer's class: the rule for its calls, which is given the layer first."""
+    openers: list[Callable[[Program], None]] = field(default_factory=list)
+    """Passes that come before any other, for code that the others could not follow as it is."""
     finishers: list[Callable[[Program], None]] = field(default_factory=list)
     """Passes over the lifted program, for conventions that span several statements."""
     tensor_classes: tuple[type, ...] = ()
@@ -89,6 +91,14 @@ class Dialect:
     """The usual defaults of keywords, for functions that do not tell their signature."""
     tuple_fields: tuple[str, ...] = ()
     """The field names of the named tuples that the framework's functions return."""
+    mode_words: tuple[str, ...] = ("training",)
+    """Code that holds none of them runs the same lines in training."""
+    literal: Callable[[Any], Any] = lambda value: None
+    """The plain data that stands for one of the framework's values, if there is any."""
+    creation: Callable[[Any], Any] = lambda value: None
+    """The variable that a call has made, where its result is only a tensor."""
+    lasting: Callable[[Any, Sequence[Any]], list[Any]] = lambda model, made: [*made]
+    """The model's own layers for what one place has made, where each call makes them anew."""
 
     def owns(self, value: Any) -> bool:
         """Whether `value` is one of the framework's modules, classes, functions or objects."""

@@ -10,6 +10,7 @@ import ast
 import copy
 import sys
 import types
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -44,6 +45,8 @@ class Recorder:
         """The `id`s of the built-in layers that ran."""
         self.idle: set[int] = set()
         """Those of the finished model's layers of which no part ran."""
+        self.ranks: dict[int, set[int]] = defaultdict(set)
+        """By the `id` of each of those, the ranks of the first inputs that it got."""
         self.copies: list[tuple[Any, Any]] = []
         """Each layer that was given to `copy.deepcopy`, and the result."""
         self._settled: set[int] | None = None
@@ -93,9 +96,10 @@ class Recorder:
         finally:
             self._settled = None
 
-    def notice_call(self, layer: Any, _inputs: Any, _outputs: Any) -> None:
+    def notice_call(self, layer: Any, inputs: Any, _outputs: Any) -> None:
         """For the framework's hook, as no code of the user's calls a layer inside a chain."""
         self.called.add(id(layer))
+        self.ranks[id(layer)].update(x.ndim for x in inputs[:1])
 
     def _record(self, index: int | str, value: Any) -> Any:
         """`index` is that of a node, or the name of a variable that has just been assigned."""
@@ -119,17 +123,19 @@ class Recorder:
                 f is copy.deepcopy for f in info(node.func).observed
             ):
                 self.copies.append((self._latest[node.args[0]], value))
-        made = (self._dialect.layer_class, *self._dialect.variable_classes)
-        if (
-            isinstance(node, ast.Call)
-            and isinstance(value, made)
-            and id(value) not in self._created
-        ):
-            self._created.add(id(value))
-            origin = info(node).origin
-            assert origin is not None
-            self.creations.append(Creation(origin, value))
+        if isinstance(node, ast.Call):
+            self._notice_creation(node, value)
         return value
+
+    def _notice_creation(self, call: ast.Call, value: Any) -> None:
+        made = self._dialect.creation(value)
+        if isinstance(value, (self._dialect.layer_class, *self._dialect.variable_classes)):
+            made = value
+        if made is not None and id(made) not in self._created:
+            self._created.add(id(made))
+            origin = info(call).origin
+            assert origin is not None
+            self.creations.append(Creation(origin, made))
 
     def _summarise(self, value: Any, depth: int) -> Any:
         """`value` without the tensors in it, which would keep all activations alive."""

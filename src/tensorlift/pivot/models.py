@@ -106,6 +106,8 @@ class Program:
     """For the `id` of each live layer, the call that made it."""
     idle_sites: Collection[Hashable] = ()
     """The sites of the layers that the example never calls."""
+    input_ranks: dict[Hashable, set[int]] = field(default_factory=dict)
+    """By site, the ranks of the inputs that its layers were seen to get."""
 
     @property
     def entry_definition(self) -> ast.ClassDef | ast.FunctionDef:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,18 +14,18 @@ import safetensors.numpy
 from flax import nnx
 
 from tensorlift import trees
+from tensorlift.frameworks.flax import checkpoints
+from tensorlift.frameworks.jax.modes import MODE_ATTRIBUTES, call_arguments
 from tensorlift.frameworks.jax.runner_compiling import compiled, is_watched, to_tensor
 from tensorlift.frameworks.running import (
     arguments_from,
-    checkpoint_path,
     replaced,
     require_same_tensors,
 )
 
 WEIGHTS_FILE = "model.safetensors"
 
-_MODE_FLAGS = ("deterministic", "use_running_average")
-_NOT_STORED = (nnx.RngState, nnx.Intermediate, nnx.Perturbation, nnx.Cache)
+_seeds = itertools.count()
 # A module that has been copied has its attributes in alphabetical order, in which these are early.
 _LATE = ("backward_rnn", "decoder", "bias", "mean", "var", "variance", "count")
 
@@ -63,7 +64,7 @@ class ChangesItself(Exception):
 @compiled
 def _infer(structure: Any, parameters: Any, others: Any, arguments: Sequence[Any]) -> Any:
     model = nnx.merge(structure, parameters, others, copy=True)
-    output = model(*arguments)
+    output = run(model, arguments, training=False)
     after, _, state = nnx.split(model, nnx.Param, ...)
     if after != structure:
         raise ChangesItself
@@ -77,7 +78,17 @@ def as_received(model: Any, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 def apply(model: Any, tensors: Sequence[Any], *, training: bool) -> Any:
     with mode(model, training=training):
-        return model(*arguments_from(tensors))
+        return run(model, arguments_from(tensors), training=training)
+
+
+def run(model: Any, inputs: Sequence[Any], *, training: bool) -> Any:
+    """One call, which is also given the flag and the randomness that it asks for."""
+
+    def randomness(name: str) -> Any:
+        return nnx.Rngs(next(_seeds)) if name == "rngs" else jax.random.key(next(_seeds))
+
+    args, keywords = call_arguments(model.__call__, inputs, training, randomness)
+    return model(*args, **keywords)
 
 
 @contextmanager
@@ -85,7 +96,7 @@ def mode(model: Any, *, training: bool) -> Iterator[None]:
     """Does what `train` or `eval` does, then gives each module its own flags back."""
     with ExitStack() as stack:
         for layer in layers(model).values():
-            for flag in _MODE_FLAGS:
+            for flag in MODE_ATTRIBUTES:
                 if flag in vars(layer):
                     stack.enter_context(replaced(layer, flag, not training))
         yield
@@ -99,7 +110,7 @@ def owned_weights(model: Any) -> dict[str, tuple[Any, str, Any]]:
     """By its path in the model's state: each weight's layer, its attribute there, and itself."""
     names: dict[int, str] = {}
     for path, node in nnx.iter_graph(model):
-        if isinstance(node, nnx.Variable) and not isinstance(node, _NOT_STORED):
+        if isinstance(node, nnx.Variable) and not isinstance(node, checkpoints.NOT_STORED):
             names.setdefault(id(node), ".".join(map(str, path)))
     owned: dict[str, tuple[Any, str, Any]] = {}
     for layer in layers(model).values():
@@ -120,15 +131,12 @@ def write(weight: Any, value: np.ndarray) -> None:
 
 
 def load(model: Any, weights: Any) -> None:
+    held = {name: entry[2] for name, entry in owned_weights(model).items()}
     if is_model(weights):
         found = {name: read(entry[2]) for name, entry in owned_weights(weights).items()}
         what = "the model given as `weights`"
-    elif isinstance(weights, Mapping):
-        found, what = dict(_flattened(weights)), "the state given as `weights`"
     else:
-        path = checkpoint_path(weights, "Flax NNX")
-        found, what = safetensors.numpy.load_file(path), f"the checkpoint {path}"
-    held = {name: entry[2] for name, entry in owned_weights(model).items()}
+        found, what = checkpoints.tensors_in(weights, held)
     require_same_tensors(_shapes(held), _shapes(found), what)
     for name, weight in held.items():
         write(weight, found[name])
@@ -173,15 +181,6 @@ def _members(layer: Any, kind: type) -> list[tuple[str, Any]]:
 
     names = sorted(vars(layer), key=lambda name: _LATE.index(name) if name in _LATE else -1)
     return [found for name in names for found in search(name, vars(layer)[name])]
-
-
-def _flattened(state: Any, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
-    if isinstance(state, Mapping):
-        for key, item in state.items():
-            yield from _flattened(item, f"{prefix}.{key}".lstrip("."))
-    elif not isinstance(state, _NOT_STORED):
-        value = state.get_value() if isinstance(state, nnx.Variable) else state
-        yield prefix, np.asarray(value)
 
 
 def _shapes(state: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:

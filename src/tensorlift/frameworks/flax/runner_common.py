@@ -10,6 +10,7 @@ import numpy as np
 from flax import nnx
 
 from tensorlift.frameworks.flax import runner
+from tensorlift.frameworks.flax.layouts import Contraction
 from tensorlift.frameworks.running import CommonLayer
 
 Arrays = Sequence[np.ndarray]
@@ -53,8 +54,13 @@ def _parts(layer: Any) -> Iterator[tuple[Any, ...]]:
         yield "dense", affine
     elif isinstance(layer, nnx.LinearGeneral) and not layer.batch_axis:
         yield "dense", affine, functools.partial(_merged, [layer]), _reshaping(affine)
+    elif isinstance(layer, nnx.Einsum) and (plan := Contraction.of(layer.einsum_str or "")):
+        yield "dense", affine, plan.to_dense, functools.partial(plan.from_dense, layer.kernel_shape)
+    elif isinstance(layer, nnx.PReLU):
+        slope = own(layer, "negative_slope")
+        yield "slope", slope, functools.partial(reshaped, [(1,)]), _reshaping(slope)
     elif isinstance(layer, nnx.ConvTranspose) and not layer.transpose_kernel:
-        yield "convolution", affine, _mirrored, _mirrored
+        yield "convolution", affine, mirrored, mirrored
     elif isinstance(layer, nnx.Conv | nnx.ConvTranspose):
         yield "convolution", affine
     elif isinstance(layer, nnx.Embed):
@@ -70,7 +76,7 @@ def _parts(layer: Any) -> Iterator[tuple[Any, ...]]:
     elif isinstance(layer, nnx.LSTMCell):
         inputs, states = (own(layer, *names) for names in _GATES)
         variables = [*(part.kernel for part in (*inputs, *states)), *(h.bias for h in states)]
-        yield "recurrent", variables, _joined_gates, _split_gates
+        yield "recurrent", variables, joined_gates, split_gates
     elif isinstance(layer, CELLS):
         dense = own(layer, "dense_i", "dense_h")
         biases = [bias for part in dense for bias in own(part, "bias")]
@@ -83,10 +89,10 @@ def _parts(layer: Any) -> Iterator[tuple[Any, ...]]:
 
 
 def _reshaping(variables: Sequence[Any]) -> Any:
-    return functools.partial(_reshaped, [tuple(variable.shape) for variable in variables])
+    return functools.partial(reshaped, [tuple(variable.shape) for variable in variables])
 
 
-def _reshaped(shapes: Sequence[tuple[int, ...]], values: Arrays) -> Arrays:
+def reshaped(shapes: Sequence[tuple[int, ...]], values: Arrays) -> Arrays:
     """A value of another size is left for the caller to refuse."""
     return [x.reshape(to) if x.size == np.prod(to) else x for x, to in zip(values, shapes)]
 
@@ -100,17 +106,17 @@ def _merged(dense: Sequence[Any], values: Arrays) -> Arrays:
     return merged
 
 
-def _mirrored(values: Arrays) -> Arrays:
+def mirrored(values: Arrays) -> Arrays:
     """Flax's own kernel of a transposed convolution is that of a plain one over spread cells."""
     kernel, *bias = values
     return [np.flip(kernel, range(kernel.ndim - 2)).swapaxes(-1, -2), *bias]
 
 
-def _joined_gates(values: Arrays) -> Arrays:
+def joined_gates(values: Arrays) -> Arrays:
     return [np.concatenate(values[start : start + 4], axis=-1) for start in (0, 4, 8)]
 
 
-def _split_gates(values: Arrays) -> Arrays:
+def split_gates(values: Arrays) -> Arrays:
     return [gate for value in values for gate in np.split(value, 4, axis=-1)]
 
 

@@ -90,7 +90,7 @@ def _gradients(
     def total(parameters: Any, real: dict[int, Any]) -> Any:
         model = nnx.merge(structure, parameters, others, copy=True)
         given = [real.get(at, tensor) for at, tensor in enumerate(tensors)]
-        return weighted_sum(model(*arguments_from(given)), cotangents)
+        return weighted_sum(runner.run(model, arguments_from(given), training=False), cotangents)
 
     weights, found = jax.grad(total, argnums=(0, 1))(parameters, real)
     return [variable.get_value() for _, variable in nnx.to_flat_state(weights)], found
@@ -115,7 +115,7 @@ def observing(
             inputs, outputs = arrays_in(args or keywords), arrays_in(output)
             # A layer's own class reports it, and no base that this hands the call on to.
             if id(self) in watched and type(self) is kind:
-                seen = [[*map(np.asarray, _values(arrays))] for arrays in (inputs, outputs)]
+                seen = [[*map(np.asarray, concrete(arrays))] for arrays in (inputs, outputs)]
                 if lineage and seen[1]:
                     lineage.layer(lineage.sources(inputs), outputs)
                 observer(self, *seen)
@@ -198,7 +198,7 @@ def double_precision(model: Any) -> Iterator[None]:
         yield
 
 
-def _values(arrays: Sequence[Any]) -> list[Any]:
+def concrete(arrays: Sequence[Any]) -> list[Any]:
     """Inside a transformation, a layer is seen to run, but its tensors have no values."""
     keys = jax.dtypes.prng_key
     return [x for x in arrays if not is_traced(x) and not jnp.issubdtype(x.dtype, keys)]

@@ -55,7 +55,7 @@ def split_builders(program: Program) -> None:
             bound_names(program.tree) - ({builder.name} if stage else set()),
         )
         uses = references.uses(builder)
-        made: list[ast.stmt] = [_Splitter(builder, references).as_class(name)]
+        made: list[ast.stmt] = [Splitter(builder, references).as_class(name)]
         for use in uses if stage else ():
             use.id = name
         position = body.index(builder)
@@ -82,7 +82,7 @@ def _delegate(builder: ast.FunctionDef, name: str) -> ast.FunctionDef:
     )
 
 
-class _Splitter:
+class Splitter:
     def __init__(self, builder: ast.FunctionDef, references: References) -> None:
         self.builder = builder
         self.references = references

@@ -157,7 +157,7 @@ def _rewrite_one(references: References) -> bool:
 def _rewrite(function: ast.FunctionDef, references: References) -> None:
     calls = references.callers[function]
     if references.function(function) is not None:
-        _move_to_top(function, calls, references)
+        move_to_top(function, calls, references)
     listed = positional(function)
     tensors = [p.arg for p in listed if any(map(holds_tensors, references.uses(p)))] or [
         listed[0].arg
@@ -186,7 +186,7 @@ def _rewrite(function: ast.FunctionDef, references: References) -> None:
         remove_parameter(function, name)
 
 
-def _move_to_top(function: ast.FunctionDef, calls: list[ast.Call], references: References) -> None:
+def move_to_top(function: ast.FunctionDef, calls: list[ast.Call], references: References) -> None:
     """Makes a nested function a top-level one, which is passed what it used to capture."""
     inside = set(ast.walk(function))
     captured = dict.fromkeys(

@@ -55,6 +55,9 @@ class Store:
         self._attributes = {parameter.arg for parameter in all_parameters(builder)}
         self._held: dict[ast.AST, str] = {}
 
+    def reserve(self, attributes: set[str]) -> None:
+        self._attributes |= attributes
+
     def new_attribute(self, wanted: str, *, also_variable: bool = False) -> str:
         name = fresh_name(wanted, self._attributes | (self._locals if also_variable else set()))
         self._attributes.add(name)
@@ -77,9 +80,9 @@ class Store:
                 node.callee = to_node(getattr(SELF, name))
                 self.variables.append(assign(node.callee, callee))
             else:
-                yield placed(self._store(node, in_loop), statement)
+                yield placed(self.store(node, in_loop), statement)
 
-    def _store(self, node: Apply, in_loop: bool) -> ast.stmt:
+    def store(self, node: Apply, in_loop: bool) -> ast.stmt:
         stem = _name_of(node.callee)
         layer, repetition = self._as_made(node)
         if repetition is None and not in_loop:
@@ -155,12 +158,18 @@ def _name_of(callee: ast.expr) -> str:
     if isinstance(callee, ast.Name):
         return callee.id
     if isinstance(callee, ast.Call):
-        return snake_case(getattr(callee.func, "id", "block")).strip("_")
+        name = getattr(callee.func, "id", None) or getattr(callee.func, "attr", "block")
+        return snake_case(name).strip("_").removeprefix("make_").removesuffix("_cls")
     layers = [node for node in ast.walk(callee) if isinstance(node, NewLayer)]
     main = next(
         (layer for layer in layers if layer.definition.weights), layers[0] if layers else None
     )
     if main is None or (isinstance(callee, NewChain) and callee.kind != "series"):
         return "stack"
-    names = {ops.recurrent: attributes_of(main).get("cell"), ops.call_function: "function"}
+    names = {
+        ops.recurrent: attributes_of(main).get("cell"),
+        ops.recurrent_cell: "cell",
+        ops.call_function: "function",
+        ops.head_attention: "attention",
+    }
     return names.get(main.definition) or main.definition.name

@@ -6,7 +6,7 @@ import ast
 from typing import Any, TypeVar
 
 from tensorlift.pivot.info import clone, inherit
-from tensorlift.pivot.models import NewModel, Staged
+from tensorlift.pivot.models import NewModel, NewVariable, Staged, Training
 from tensorlift.pivot.nodes import Apply, Op
 
 NodeT = TypeVar("NodeT", bound=ast.AST)
@@ -46,7 +46,12 @@ class Timing:
     def is_late(self, node: ast.AST) -> bool:
         if isinstance(node, Staged | ast.Lambda | ast.FunctionDef):
             return False
-        if isinstance(node, Op | Apply | NewModel) or getattr(node, "id", None) in self.late_names:
+        if isinstance(node, NewVariable):
+            return False
+        if (
+            isinstance(node, Op | Apply | NewModel | Training)
+            or getattr(node, "id", None) in self.late_names
+        ):
             return True
         return any(map(self.is_late, ast.iter_child_nodes(node)))
 

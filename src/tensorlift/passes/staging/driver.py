@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorlift.errors import UnsupportedError
+from tensorlift.passes.builders.compact import compact_constructor, needed_to_construct
 from tensorlift.passes.builders.simplifying import lacking
 from tensorlift.passes.builders.stages import is_builder, is_stage
 from tensorlift.passes.references import References
@@ -34,10 +35,11 @@ class Caution(enum.IntEnum):
     ALL = enum.auto()
 
 
-def make_sizes_explicit(program: Program, caution: Caution) -> None:
+def make_sizes_explicit(program: Program, caution: Caution, *, of_inputs: bool = True) -> None:
     """Fills in the attributes that layers leave to their first input, wherever code can tell them.
 
-    The entry's siblings, such as a deeper variant, are taken to get the same input.
+    The entry's siblings, such as a deeper variant, are taken to get the same input. Without
+    `of_inputs`, a layer is told only what it could not learn from its first input.
     """
     moved: set[ast.stmt] = set()
     roots = _other_builders(References(program))
@@ -55,7 +57,7 @@ def make_sizes_explicit(program: Program, caution: Caution) -> None:
             block.append(end)
         references = References(program)
         try:
-            generated = _write_sizes(references, roots, moved, caution)
+            generated = _write_sizes(references, roots, moved, caution, of_inputs)
             break
         except Restructure as request:
             request.change(references)
@@ -68,9 +70,16 @@ def make_sizes_explicit(program: Program, caution: Caution) -> None:
 
 
 def _write_sizes(
-    references: References, roots: list[ast.Call], moved: set[ast.stmt], caution: Caution
+    references: References,
+    roots: list[ast.Call],
+    moved: set[ast.stmt],
+    caution: Caution,
+    of_inputs: bool,
 ) -> Mapping[Function, Mapping[str, str]]:
     layers = analyse(references, roots)
+    if not of_inputs:
+        heads = {k: needs["key_size"] for k, needs in layers.needs.items() if "key_size" in needs}
+        layers.needs = {layer: {"key_size": size} for layer, size in heads.items()}
     chosen = {Caution.DOUBTFUL: layers.doubtful, Caution.ALL: layers.needs}.get(caution, ())
     late = dict.fromkeys(
         (node for node in references.nodes if isinstance(node, NewLayer) and node in chosen),
@@ -81,7 +90,7 @@ def _write_sizes(
         settings = []
         try:
             for layer in references.nodes:
-                if isinstance(layer, NewLayer):
+                if isinstance(layer, NewLayer) and (of_inputs or layer in layers.needs):
                     sizes = _spell_needs(layer, layers.needs, speller, late=layer in late)
                     settings += [(layer, name, value) for name, value in sizes.items()]
             break
@@ -98,7 +107,13 @@ def _write_sizes(
                 "lazy",
                 f"this layer takes its size from its first input: {reason}{where}",
             )
-    reads = [(node, _read(node, size, speller)) for node, size in layers.numbers.reads.items()]
+    compact = {compact_constructor(node, references) for node in layers.numbers.reads} - {None}
+    needed = {node for one in compact if one for node in needed_to_construct(one, references)}
+    reads = [
+        (node, _read(node, size, speller, is_needed=node in needed))
+        for node, size in layers.numbers.reads.items()
+        if node in needed or not compact_constructor(node, references)
+    ]
     for layer, name, value in settings:
         layer.set(name, value)
     speller.finish()
@@ -140,7 +155,7 @@ def _other_builders(references: References) -> list[ast.Call]:
     ]
 
 
-def _read(node: Any, size: Any, speller: Speller) -> ast.expr | None:
+def _read(node: Any, size: Any, speller: Speller, *, is_needed: bool) -> ast.expr | None:
     """What stands for a tensor's size in constructing code. `None`: it can wait for the call."""
     references = speller.references
     in_constructor = any(isinstance(part, InputShape) for part in ast.walk(node))
@@ -149,7 +164,7 @@ def _read(node: Any, size: Any, speller: Speller) -> ast.expr | None:
         for outer in references.ancestors(node)
         if isinstance(outer, Op | NewLayer | ast.Call | ast.stmt)
     )
-    if not in_constructor and isinstance(holder, Op):
+    if not in_constructor and not is_needed and isinstance(holder, Op):
         return None
 
     def spelled(entry: Any) -> ast.expr:

@@ -36,8 +36,11 @@ def split_attention(
     """
 
 
-def _widths(query: Shape, value: Shape, key: Shape | None = None, **_: Any) -> dict[str, Any]:
+def _widths(
+    query: Shape, value: Shape, key: Shape | None = None, *, heads: Any, **_: Any
+) -> dict[str, Any]:
     return {
+        "key_size": query[-1] // heads,
         "in_features": query[-1],
         "value_features": value[-1],
         "key_features": (key or value)[-1],
@@ -54,7 +57,10 @@ def head_attention(
     key_features: Any, out_features: Any, heads: Any, key_size: Any, value_size: Any, rate: Any,
     bias: Any,
 ) -> None:  # fmt: skip
-    """Attention whose heads have sizes of their own. Its masks are true where a step is kept."""
+    """Attention whose heads have sizes of their own. Its masks are true where a step is kept.
+
+    With one more attribute, `empty_rows="mean"`, a query that keeps no key weighs all alike.
+    """
 
 
 def _mixed(query: Shape, value: Shape, *_key: Shape, **_: Any) -> Shape:
