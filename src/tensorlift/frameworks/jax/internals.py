@@ -43,6 +43,12 @@ def tracing_beside(equation: Any, axes: Sequence[tuple[Any, int]], check: bool) 
         yield
 
 
+def apply_equation(equation: Any, operands: Sequence[Any]) -> list[Any]:
+    """The results of an equation with several, for other operands."""
+    primitive = equation.primitive
+    return [*primitive.bind(*operands, **primitive.get_bind_params(equation.params))]
+
+
 def variable_of(tracer: Any) -> Any:
     """The variable that a tracer of a finished trace stood for."""
     return getattr(tracer, "val", None)

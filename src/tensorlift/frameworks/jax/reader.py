@@ -57,6 +57,8 @@ class Reading:
     whole_program: Any = None
     """The one equation of a function that is jitted as a whole."""
     rule_depth: int = 0
+    differentiable: bool = False
+    """Whether the target differentiates, and so needs a gradient for each derivative rule."""
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,7 @@ def read_function(
     idioms: bool,
     static_argnums: int | Sequence[int],
     dynamic_shapes: Any,
+    differentiable: bool = False,
 ) -> Program:
     """The program for a function or a closed jaxpr. `native`: it will be written as JAX again."""
     if isinstance(function, jax.extend.core.ClosedJaxpr):
@@ -79,6 +80,7 @@ def read_function(
     for aval in closed.in_avals:
         types.of(aval)
     reading = Reading(native, idioms, types, call_counts=count_calls(closed.jaxpr))
+    reading.differentiable = differentiable
     reading.whole_program = closed.eqns[0] if len(closed.eqns) == 1 else None
     description = describe(function, names, transformation)
     main = Graph(description.name, docstring=description.docstring)

@@ -4,46 +4,59 @@ from __future__ import annotations
 
 import ast
 import math
-from dataclasses import replace
 from typing import Any, cast
 
-from tensorlift.frameworks.numpy.control import inline_control_flow
-from tensorlift.frameworks.numpy.devices import await_collectives
-from tensorlift.frameworks.numpy.scalars import convert_scalar_arguments
-from tensorlift.frameworks.numpy.writing.table import dtype_name, is_narrow_float, np, writes
+from tensorlift.frameworks.numpy.writing.table import dtype_name, np, writes
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code, to_node, type_of
-from tensorlift.pivot.definitions import DEFINITIONS, attributes_of
-from tensorlift.pivot.info import info, inherit
+from tensorlift.pivot.definitions import attributes_of
+from tensorlift.pivot.info import TensorType, inherit
 from tensorlift.pivot.nodes import Op
 from tensorlift.pivot.ops.inference import positive_axes
+from tensorlift.printing.eager.control import inline_control_flow
+from tensorlift.printing.eager.devices import await_collectives
+from tensorlift.printing.eager.dtypes import (
+    ACCUMULATIONS,
+    POSITIONS,
+    SPECIAL_FUNCTIONS,
+    in_dtype,
+    is_narrow_float,
+    named,
+)
+from tensorlift.printing.eager.loops import Loops
+from tensorlift.printing.eager.rules import shape_argument
+from tensorlift.printing.eager.scalars import convert_scalar_arguments
 from tensorlift.printing.lowering import Lowering
 from tensorlift.printing.operands import dtype_of, is_number
 
 # In a narrow float these would lose digits as they accumulate, or come back in another dtype.
-WIDENED = frozenset(
-    DEFINITIONS[name]
-    for name in (
-        *("reduce_sum", "reduce_mean", "reduce_prod", "variance", "standard_deviation"),
-        *("cumsum", "cumprod", "cumlogsumexp", "window_reduce", "softmax", "log_softmax"),
-        "logsumexp",
-        *("matmul", "einsum", "triangular_solve"),
-        *("erf", "erfc", "erfinv", "gammaln", "digamma", "polygamma", "zeta", "i0e", "i1e"),
-        *("gammainc", "gammaincc", "gammainc_gradient", "betainc", "sigmoid"),
-        *("sort", "argsort", "argmax", "argmin", "reduce_precision"),
-    )
-)
+WIDENED = ACCUMULATIONS | SPECIAL_FUNCTIONS | POSITIONS
+WIDENED |= named("matmul einsum triangular_solve sigmoid sort reduce_precision")
 _SUMS = (ops.reduce_sum, ops.reduce_mean, ops.variance, ops.standard_deviation, ops.cumsum)
 _LONGEST_PLAIN_SUM = 4096
 
 
 def lower(tree: ast.Module) -> ast.Module:
     """`tree` as plain Python over NumPy."""
-    convert_scalar_arguments(tree)
-    inline_control_flow(tree)
+    convert_scalar_arguments(tree, lambda value, dtype: ops.full(value, shape=(), dtype=dtype))
+    inline_control_flow(tree, _NumpyLoops())
     await_collectives(tree)
     lowered: ast.Module = _NumpyLowering(writes).visit(tree)
     return lowered
+
+
+class _NumpyLoops(Loops):
+    clips_integers = True
+
+    def counter(self, bounds: tuple[Any, ...], dtype: str | None) -> Code:
+        return (
+            np.arange(*bounds, dtype=dtype_name(dtype)) if dtype else super().counter(bounds, None)
+        )
+
+    def storage(self, kind: TensorType | None, length: Any) -> Code | None:
+        if kind is None or None in kind.shape:
+            return None
+        return np.empty(shape_argument(kind.shape), dtype_name(kind.dtype))
 
 
 class _NumpyLowering(Lowering):
@@ -56,15 +69,15 @@ class _NumpyLowering(Lowering):
 
     def spell_widely(self, node: Op) -> Any:
         if _adds_many_in_turn(node):
-            precise = node.definition(_widened(node.operands[0], "float64"), **attributes_of(node))
+            precise = node.definition(in_dtype(node.operands[0], "float64"), **attributes_of(node))
             return ops.cast(precise, dtype="float32")
         kinds = [type_of(operand) for operand in node.operands if not is_number(operand)]
         narrow = [kind.dtype for kind in kinds if kind and is_narrow_float(kind.dtype)]
         if node.definition not in WIDENED or not narrow:
             return super().spell(node)
         attributes = attributes_of(node)
-        wide = node.definition(*map(_widened, node.operands), **attributes)
-        if node.definition in (ops.argsort, ops.argmax, ops.argmin):
+        wide = node.definition(*(in_dtype(x, "float32") for x in node.operands), **attributes)
+        if node.definition in POSITIONS:
             return super().spell(cast(Op, to_node(wide)))
         return ops.cast(wide, dtype=narrow[0])
 
@@ -87,12 +100,3 @@ def _adds_many_in_turn(node: Op) -> bool:
         axes, last = axes - {last}, last - 1
     sizes = (kind.shape[axis] for axis in axes)
     return math.prod(size for size in sizes if isinstance(size, int)) > _LONGEST_PLAIN_SUM
-
-
-def _widened(operand: ast.expr, dtype: str = "float32") -> Any:
-    kind = type_of(operand)
-    if kind is None or is_number(operand):
-        return operand
-    wide = to_node(ops.cast(Code(operand), dtype=dtype))
-    info(wide).type = replace(kind, dtype=dtype)
-    return wide

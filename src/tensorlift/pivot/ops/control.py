@@ -55,6 +55,15 @@ def switch(position: Code, *branches: Code) -> None:
     """The results of one function without parameters. `position` is clipped to their range."""
 
 
+@op()
+def define_gradient(function: Code, backward: Code) -> None:
+    """A top-level statement, given only to a target that differentiates.
+
+    `backward(*arguments, *cotangents)` returns a gradient or `None` for each argument of
+    `function`. For complex numbers both are the conjugates of JAX's.
+    """
+
+
 # What follows is given only to a target that keeps transformations.
 
 

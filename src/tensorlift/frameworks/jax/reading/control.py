@@ -8,6 +8,7 @@ import jax
 from jax.extend import core
 
 from tensorlift.frameworks.jax.locating import is_library
+from tensorlift.frameworks.jax.reading.gradients import call_with_gradient
 from tensorlift.frameworks.jax.reading.solving import recognize_solve
 from tensorlift.frameworks.jax.reading.table import reads_graph
 from tensorlift.graphs.graph import LITERAL, Graph, Value
@@ -103,6 +104,16 @@ def read_linear_solve(frame: Frame, *operands: Value, const_lengths: Any, jaxprs
         rest = rest[length:]
     if frame.reading.idioms and (found := recognize_solve(jaxprs, captured[0], captured[2], rest)):
         return [found]
+    if frame.reading.differentiable and not frame.reading.native:
+        # The solver's own steps may stop the gradient, or only approach it.
+        first, count = sum(map(len, captured[:2])), len(rest)
+
+        def taken(values: Any) -> list[Value]:
+            return [*values[first : first + len(captured[2])], *values[len(values) - count :]]
+
+        call = call_with_gradient(frame, "linear_solve", jaxprs.solve, operands, taken, deepest=1)
+        if call is not None:
+            return call
     if not frame.reading.native:
         return frame.inline(jaxprs.solve, [*captured[2], *rest])
     multiply = frame.body(jaxprs.matvec, "multiply", captured[0])

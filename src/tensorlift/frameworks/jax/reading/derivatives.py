@@ -10,6 +10,7 @@ import jax
 from tensorlift.frameworks.jax import internals
 from tensorlift.frameworks.jax.contents import CUSTOM_CALLS, content_of
 from tensorlift.frameworks.jax.reading.calls import call, function_frame, is_small
+from tensorlift.frameworks.jax.reading.gradients import call_with_gradient, closed_over
 from tensorlift.frameworks.jax.reading.integration import recognize_integration
 from tensorlift.frameworks.jax.reading.library import recognize_call
 from tensorlift.frameworks.jax.reading.table import reads_graph
@@ -33,8 +34,18 @@ def read_custom_call(frame: Frame, *operands: Value, call_jaxpr: Any, **_: Any) 
         return found
     if not frame.reading.native:
         small = is_small(call_jaxpr.jaxpr)
+        if frame.reading.differentiable:
+            name, deepest = _name_of(call_jaxpr), _DEEPEST_LONG_RULE if small else 1
+            found = call_with_gradient(frame, name, call_jaxpr, operands, deepest=deepest)
+        if found is not None:
+            return found
         return frame.inline(call_jaxpr, operands) if small else call(frame, call_jaxpr, operands)
     return frame.add(CALL, *operands, function=_function_with_rules(frame, call_jaxpr))
+
+
+def _name_of(primal: Any) -> str:
+    name = str(primal.jaxpr.debug_info.func_src_info).partition(" at ")[0].strip("_")
+    return name if name.isidentifier() else "function"
 
 
 def _function_with_rules(frame: Frame, primal: Any) -> Graph:
@@ -46,8 +57,8 @@ def _function_with_rules(frame: Frame, primal: Any) -> Graph:
     key = "custom", content_of(primal), content_of(rules), internals.rule_source(frame.equation)
     if key in frame.reading.cache:
         return frame.reading.cache[key]
-    name = str(primal.jaxpr.debug_info.func_src_info).partition(" at ")[0].strip("_")
-    function = Graph(name if name.isidentifier() else "function", frame.parameters(primal))
+    name = _name_of(primal)
+    function = Graph(name, frame.parameters(primal))
     frame.reading.cache[key] = function
     frame = frame.inside(frame.graph, provenance=Provenance(frame.provenance.stack))
     function.results = function_frame(frame, function, primal.jaxpr).inline(
@@ -78,21 +89,12 @@ def _trace_rules(frame: Frame, trace: Callable[[Any], Any]) -> tuple[Any, str | 
             rules = trace(frame.equation)
     except Exception as error:
         return None, f"its rule failed with {type(error).__name__}"
-    closed_over = frame.equation.invars[: frame.equation.params["num_consts"]]
+    captured = frame.equation.invars[: frame.equation.params["num_consts"]]
     constants = [*rules[1], *getattr(rules[3], "consts", ())]
     for tracer in (entry for entry in constants if isinstance(entry, jax.core.Tracer)):
-        if not any(internals.variable_of(tracer) is variable for variable in closed_over):
+        if not any(internals.variable_of(tracer) is variable for variable in captured):
             return None, "its rule closes over a traced value; make that an argument"
     return rules, None
-
-
-def _constants(frame: Frame, constants: Sequence[Any], operands: Sequence[Value]) -> list[Any]:
-    """The constants of a rule, with the function's own operand for each that it closes over."""
-    known = {id(variable): value for variable, value in zip(frame.equation.invars, operands)}
-    return [
-        known[id(internals.variable_of(entry))] if isinstance(entry, jax.core.Tracer) else entry
-        for entry in constants
-    ]
 
 
 def _packed(hint: str, parts: Sequence[Value]) -> Value:
@@ -127,7 +129,7 @@ def _jvp(
     rule.parameters = [*rule.signature, *primals, *tangents]
     given = [tangent for tangent, missing in zip(tangents[first:], absent) if not missing]
     inner = function_frame(frame, rule, jaxpr)
-    values = inner.inline(jaxpr, primals[first:] + given, _constants(frame, constants, primals))
+    values = inner.inline(jaxpr, primals[first:] + given, closed_over(frame, constants, primals))
     computed = iter(values[len(zeros) :])
     outgoing = [
         filled(0, _tangent_type(frame, variable)) if zero else next(computed)
@@ -151,13 +153,13 @@ def _vjp(
     forward = Graph(f"{function.name}_forward", _copies(function.parameters))
     operands = forward.parameters
     values = function_frame(frame, forward, jaxpr).inline(
-        jaxpr, operands[first:], _constants(frame, constants, operands)
+        jaxpr, operands[first:], closed_over(frame, constants, operands)
     )
     computed = iter(values)
     saved = [next(computed) if at is None else operands[at] for at in forwarded]
     # The backward rule may close over operands too, and gets them as further residuals.
-    closed_over = _constants(frame, transposed.consts, operands)
-    extra = {entry: _copies([entry])[0] for entry in closed_over if type(entry) is Value}
+    captured = closed_over(frame, transposed.consts, operands)
+    extra = {entry: _copies([entry])[0] for entry in captured if type(entry) is Value}
     forward.results = [_one_or_all(values[len(values) - count :]), (*saved, *extra)]
 
     backward = Graph(f"{function.name}_backward")
@@ -172,8 +174,8 @@ def _vjp(
         cotangents[0] if count == 1 else _packed("cotangents", cotangents),
     ]
     backward.parameters = [*dict.fromkeys([*backward.signature, *incoming, *extra.values()])]
-    closed_over = [extra[entry] if type(entry) is Value else entry for entry in closed_over]
-    found = iter(function_frame(frame, backward, jaxpr).inline(transposed, incoming, closed_over))
+    captured = [extra[entry] if type(entry) is Value else entry for entry in captured]
+    found = iter(function_frame(frame, backward, jaxpr).inline(transposed, incoming, captured))
     backward.results = [tuple(next(found) if kept else None for kept in [False] * first + present)]
     return ops.define_vjp, [forward, backward]
 

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorlift.printing.eager.helpers.geometry import fitted_block
+
 
 def with_spare_slot(x: Any, index: Any, wrap: bool, fill_value: Any = 0) -> Any:
     """`x` with a spare slot if one is needed, and `index` with its strays led to that slot."""
@@ -45,15 +47,6 @@ def apply_at(function: Any, x: Any, index: Any, wrap: bool = True) -> Any:
     for done in range(counts.max(initial=0)):
         x = np.where(counts > done, function(x), x)
     return x
-
-
-def fitted_block(shape: Any, starts: Any, sizes: Any, wrap: bool) -> Any:
-    """The slices of a block at `starts`, moved as far as it takes to fit within `shape`."""
-    slices = []
-    for length, start, size in zip(shape, map(int, starts), sizes):
-        start = min(max(start + length if wrap and start < 0 else start, 0), length - size)
-        slices.append(slice(start, start + size))
-    return tuple(slices)
 
 
 def dynamic_slice(x: Any, starts: Any, sizes: Any, wrap: bool = True) -> Any:

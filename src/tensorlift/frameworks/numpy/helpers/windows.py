@@ -5,18 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from tensorlift.printing.eager.helpers.geometry import padded_layout
+
 
 def pad(x: Any, value: Any, padding: Any, interior: Any = None) -> Any:
     """`x` with `value` around it and between its elements. Negative `padding` crops."""
-    shape, placed, kept = [], [], []
-    for size, (before, after), gap in zip(x.shape, padding, interior or [0] * x.ndim):
-        start, span = max(before, 0), max(size + (size - 1) * gap, 0)
-        shape.append(start + span + max(after, 0))
-        placed.append(slice(start, start + span, gap + 1))
-        kept.append(slice(start - before, start + span + after))
+    shape, placed, kept = padded_layout(x.shape, padding, interior)
     result = np.full(shape, value, x.dtype)
-    result[tuple(placed)] = x
-    return result[tuple(kept)]
+    result[placed] = x
+    return result[kept]
 
 
 def sliding_windows(

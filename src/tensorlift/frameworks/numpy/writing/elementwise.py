@@ -4,19 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorlift.frameworks.numpy.writing.table import (
-    dtype_name,
-    helpers_in,
-    is_float,
-    is_integer,
-    is_narrow_float,
-    np,
-    special,
-    writes,
-)
+from tensorlift.frameworks.numpy.writing.table import dtype_name, helpers_in, np, special, writes
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code, module
 from tensorlift.pivot.definitions import DEFINITIONS
+from tensorlift.printing.eager.dtypes import is_float, is_integer, is_narrow_float, width_of
+from tensorlift.printing.eager.rules import SHARED_RULES
 from tensorlift.printing.lowering import Rule
 from tensorlift.printing.operands import dtype_of, is_number, number_in, rank_of
 from tensorlift.printing.operators import OPERATOR_RULES
@@ -38,7 +31,7 @@ IN_HELPERS = (
     "complex_number",
 )
 
-writes.table.update(OPERATOR_RULES)
+writes.table.update(OPERATOR_RULES | SHARED_RULES)
 writes.table.update({DEFINITIONS[name]: getattr(np, name) for name in IN_NUMPY})
 writes.table.update({DEFINITIONS[name]: getattr(arithmetic, name) for name in IN_HELPERS})
 writes.table.update(
@@ -143,14 +136,9 @@ def write_shift_right_arithmetic(x: Code, count: Code) -> Code:
 @writes(ops.bitcast)
 def write_bitcast(x: Code, *, dtype: str) -> Code:
     source = dtype_of(x)
-    if source and _width(source) == _width(dtype):
+    if source and width_of(source) == width_of(dtype):
         return x.view(dtype_name(dtype))
     return arithmetic.bitcast(x, dtype_name(dtype))
-
-
-def _width(dtype: str) -> int:
-    digits = "".join(filter(str.isdigit, dtype.partition("_")[0]))
-    return int(digits or 8)
 
 
 @writes(ops.reduce_precision)

@@ -5,18 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from tensorlift.errors import UnsupportedError
-from tensorlift.frameworks.numpy.writing.table import (
-    dtype_name,
-    helpers_in,
-    is_integer,
-    is_narrow_float,
-    np,
-    special,
-    writes,
-)
+from tensorlift.frameworks.numpy.writing.table import dtype_name, helpers_in, np, special, writes
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import OMIT, Code, type_of, unless
-from tensorlift.pivot.notes import note
+from tensorlift.printing.eager.composites import note_tie_order
+from tensorlift.printing.eager.dtypes import is_integer, is_narrow_float
 from tensorlift.printing.lowering import Rule
 from tensorlift.printing.operands import dtype_of, from_end, rank_of, unless_last
 
@@ -131,20 +124,15 @@ def _has_signed_zero(x: Code) -> bool:
     return not is_integer(dtype_of(x)) and dtype_of(x) != "bool"
 
 
-def _note_tie_order(stable: bool) -> None:
-    if not stable:
-        note("changed", "tie-order", "equal keys keep their order, which JAX leaves open here")
-
-
 @writes(ops.argsort)
 def write_argsort(x: Code, *, axis: int, stable: bool, dtype: str) -> Code:
-    _note_tie_order(stable)
+    note_tie_order(stable)
     return np.argsort(x, axis=unless_last(axis, x), stable=True).astype(dtype_name(dtype))
 
 
 @writes(ops.sort_together)
 def write_sort_together(*operands: Code, axis: int, key_count: int, stable: bool) -> Code:
-    _note_tie_order(stable or key_count == len(operands))
+    note_tie_order(stable or key_count == len(operands))
     axis = unless_last(axis, operands[0])
     return indexing.sort_together(*operands, axis=axis, key_count=unless(key_count, 1))
 
@@ -166,7 +154,7 @@ def write_approximate_top_k(
             "picks is up to XLA",
             help="use `lax.top_k`, which picks the first",
         )
-    _note_tie_order(stable=False)
+    note_tie_order(stable=False)
     return indexing.top_k(x, k, axis=unless_last(axis, x), largest=unless(largest, True))
 
 

@@ -6,27 +6,12 @@ import ast
 import itertools
 from typing import Any
 
-from tensorlift.frameworks.numpy.writing.table import (
-    dtype_name,
-    helpers_in,
-    is_integer,
-    is_narrow_float,
-    np,
-    writes,
-)
+from tensorlift.frameworks.numpy.writing.table import dtype_name, np, writes
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import OMIT, Code, to_node, unless
-from tensorlift.pivot.ops.inference import positive_axes
-from tensorlift.printing.operands import dtype_of, from_end, items_of, number_in, rank_of, subscript
-
-EVERYTHING = slice(None)
-
-containers = helpers_in("containers")
-
-
-def shape_argument(shape: Any) -> Any:
-    """A shape where a single size may stand for it."""
-    return shape[0] if isinstance(shape, tuple) and len(shape) == 1 else shape
+from tensorlift.printing.eager.dtypes import is_integer, is_narrow_float
+from tensorlift.printing.eager.rules import shape_argument, with_new_axes
+from tensorlift.printing.operands import dtype_of, from_end, number_in, rank_of
 
 
 @writes(ops.reshape)
@@ -46,29 +31,13 @@ def write_transpose(x: Code, *, perm: Any) -> Code:
 
 @writes(ops.expand_dims)
 def write_expand_dims(x: Code, *, axis: Any) -> Code:
-    axes = axis if isinstance(axis, tuple) else (axis,)
     rank = rank_of(x)
-    if rank is None:
-        return np.expand_dims(x, shape_argument(axes))
-    new = positive_axes(axes, rank + len(axes))
-    if min(new) == rank > 1:
-        return x[(..., *[None] * len(new))]
-    return x[subscript([None if at in new else EVERYTHING for at in range(max(new) + 1)])]
+    return np.expand_dims(x, shape_argument(axis)) if rank is None else with_new_axes(x, axis, rank)
 
 
 @writes(ops.squeeze)
 def write_squeeze(x: Code, *, axis: Any) -> Code:
     return x.squeeze(from_end(shape_argument(axis), x))
-
-
-@writes(ops.index)
-def write_index(x: Code, entries: Code) -> Code:
-    if not isinstance(to_node(entries), ast.Tuple):
-        return x[entries]
-    items = [*items_of(entries)]
-    while len(items) > 1 and ast.dump(items[-1]) == "Slice()":
-        items.pop()
-    return x[subscript(items)]
 
 
 @writes(ops.broadcast_to)
@@ -148,7 +117,7 @@ def write_constant_array(data: Code, *, shape: Any, dtype: str) -> Code:
     return (np.array if listed else np.asarray)(data, dtype_name(dtype))
 
 
-writes.table.update({ops.shape_of: np.shape, ops.leaves: containers.leaves})
+writes.table[ops.shape_of] = np.shape
 
 
 @writes(ops.split_parts)

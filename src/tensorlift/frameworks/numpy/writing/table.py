@@ -5,18 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 
 from tensorlift.pivot.code import Code, Helpers, builtin, member, module
+from tensorlift.printing.eager.dtypes import STANDARD_DTYPES
 from tensorlift.printing.lowering import Rules
 
 writes = Rules("numpy")
 
 np = module("numpy", alias="np")
 special = member("scipy", "special")
-
-_NATIVE_DTYPES = {
-    "bool",
-    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
-    *("float16", "float32", "float64", "complex64", "complex128"),
-}
 
 
 def helpers_in(name: str) -> Helpers:
@@ -30,19 +25,4 @@ def dtype_name(dtype: str) -> Code:
         return np.dtype([("float0", "V0")])
     if dtype == "bool":
         return builtin("bool")
-    return getattr(np if dtype in _NATIVE_DTYPES else module("ml_dtypes"), dtype)
-
-
-def is_integer(dtype: str) -> bool:
-    """Whether the dtype holds whole numbers other than booleans."""
-    return dtype.startswith(("int", "uint"))
-
-
-def is_float(dtype: str) -> bool:
-    """Whether the dtype holds real floating-point numbers."""
-    return dtype.startswith(("float", "bfloat"))
-
-
-def is_narrow_float(dtype: str) -> bool:
-    """Whether the dtype is too coarse to accumulate in, and unknown to SciPy."""
-    return is_float(dtype) and dtype not in ("float32", "float64")
+    return getattr(np if dtype in STANDARD_DTYPES else module("ml_dtypes"), dtype)

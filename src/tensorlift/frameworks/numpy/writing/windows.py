@@ -5,15 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tensorlift.frameworks.numpy.writing.reductions import highest, kept_dtype, lowest
-from tensorlift.frameworks.numpy.writing.table import (
-    dtype_name,
-    helpers_in,
-    is_narrow_float,
-    np,
-    writes,
-)
+from tensorlift.frameworks.numpy.writing.table import dtype_name, helpers_in, np, writes
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import OMIT, Code, unless
+from tensorlift.printing.eager.dtypes import is_narrow_float
 from tensorlift.printing.operands import bare, dtype_of, items_of, number_in, pad_widths, unless_all
 
 windows = helpers_in("windows")

@@ -4,10 +4,10 @@ A function that talks to other devices is a generator: it pauses at each collect
 peers have reached theirs.
 """
 
+import functools
 import inspect
+import itertools
 from typing import Any
-
-import numpy as np
 
 
 def peers_of(device: Any, mesh: Any, axes: Any, groups: Any = None) -> Any:
@@ -15,7 +15,7 @@ def peers_of(device: Any, mesh: Any, axes: Any, groups: Any = None) -> Any:
     axes = axes if isinstance(axes, tuple) else () if axes is None else (axes,)
     peers = tuple(
         tuple(dict(zip(axes, place)).get(name, own) for name, own in zip(mesh, device))
-        for place in np.ndindex(*(mesh[name] for name in axes))
+        for place in itertools.product(*(range(mesh[name]) for name in axes))
     )
     if groups is None:
         return peers
@@ -58,38 +58,50 @@ def block_of(shape: Any, spec: Any, device: Any, mesh: Any) -> Any:
     return tuple(slices)
 
 
-def shard_map(function: Any, operands: Any, mesh: Any, in_specs: Any, out_specs: Any) -> Any:
+def joined(concatenate: Any, blocks: Any, spec: Any, device: Any, mesh: Any, axis: int = 0) -> Any:
+    """The array that `spec` splits into the devices' blocks. Of copies, the first one stays."""
+    if axis == len(spec):
+        return blocks[device]
+    peers = peers_of(device, mesh, spec[axis])
+    parts = [joined(concatenate, blocks, spec, peer, mesh, axis + 1) for peer in peers]
+    return concatenate(parts, axis)
+
+
+def shard_map(
+    function: Any, operands: Any, mesh: Any, in_specs: Any, out_specs: Any, concatenate: Any
+) -> Any:
     """Runs `function` on each device's blocks of the operands, and joins what it returns.
 
     A spec names, for each leading axis of its array, the axes of the mesh that split it.
     """
     results = {}
-    for device in np.ndindex(*mesh.values()):
+    for device in itertools.product(*map(range, mesh.values())):
         blocks = [x[block_of(x.shape, spec, device, mesh)] for x, spec in zip(operands, in_specs)]
         results[device] = function(*blocks)
     if inspect.isgeneratorfunction(function):
         results = run_in_turn(results, mesh)
-    joined = []
+    wholes = []
     for position, spec in enumerate(out_specs):
         parts = {at: own if len(out_specs) == 1 else own[position] for at, own in results.items()}
-        device, first = next(iter(parts.items()))
-        counts = [len(peers_of(device, mesh, axes)) for axes in spec] + [1] * first.ndim
-        whole = np.empty([size * count for size, count in zip(first.shape, counts)], first.dtype)
-        for device in sorted(parts, reverse=True):  # Of several copies, the first one stays.
-            whole[block_of(whole.shape, spec, device, mesh)] = parts[device]
-        joined.append(whole)
-    return joined[0] if len(joined) == 1 else tuple(joined)
+        wholes.append(joined(concatenate, parts, spec, (0,) * len(mesh), mesh))
+    return wholes[0] if len(wholes) == 1 else tuple(wholes)
+
+
+def share_of(x: Any, axis: int, position: int, count: int) -> Any:
+    """One of `count` equal parts of `x` along `axis`."""
+    size = x.shape[axis] // count
+    return x[(slice(None),) * axis + (slice(position * size, (position + 1) * size),)]
 
 
 def axis_index(axes: Any) -> Any:
     """This device's position."""
-    return np.int32((yield None, axes, None))
+    return (yield None, axes, None)
 
 
-def all_reduce(ufunc: Any, x: Any, axes: Any, groups: Any = None) -> Any:
+def all_reduce(combine: Any, x: Any, axes: Any, groups: Any = None) -> Any:
     """Every device's `x`, combined."""
     values, _ = yield x, axes, groups
-    return ufunc.reduce(values, dtype=x.dtype)
+    return functools.reduce(combine, values)
 
 
 def all_mean(x: Any, axes: Any, groups: Any = None) -> Any:
@@ -98,28 +110,30 @@ def all_mean(x: Any, axes: Any, groups: Any = None) -> Any:
     return sum(values) / len(values)
 
 
-def all_gather(x: Any, axes: Any, groups: Any = None, axis: int = 0, tiled: bool = False) -> Any:
-    """Every device's `x`, concatenated if `tiled`, else stacked."""
+def all_gather(join: Any, x: Any, axes: Any, groups: Any = None, axis: int = 0) -> Any:
+    """Every device's `x`, joined along `axis`."""
     values, _ = yield x, axes, groups
-    return np.concatenate(values, axis) if tiled else np.stack(values, axis)
+    return join(values, axis)
 
 
 def sum_scatter(x: Any, axes: Any, groups: Any = None, axis: int = 0, tiled: bool = False) -> Any:
     """This device's part of the sum of every device's `x`."""
     values, position = yield x, axes, groups
-    part = np.split(np.sum(values, 0, x.dtype), len(values), axis)[position]
-    return part if tiled else part.squeeze(axis)
+    part = share_of(sum(values), axis, position, len(values))
+    return part if tiled else part[(slice(None),) * axis + (0,)]
 
 
-def all_to_all(x: Any, axes: Any, split_axis: int, concat_axis: int, groups: Any = None) -> Any:
+def all_to_all(
+    concatenate: Any, x: Any, axes: Any, split_axis: int, concat_axis: int, groups: Any = None
+) -> Any:
     """This device's part of every device's `x`, concatenated."""
     values, position = yield x, axes, groups
-    parts = [np.split(value, len(values), split_axis)[position] for value in values]
-    return np.concatenate(parts, concat_axis)
+    parts = [share_of(value, split_axis, position, len(values)) for value in values]
+    return concatenate(parts, concat_axis)
 
 
-def permute(x: Any, axes: Any, pairs: Any) -> Any:
+def permute(x: Any, axes: Any, pairs: Any, zeros_like: Any) -> Any:
     """The `x` that a `(source, destination)` pair sends to this device, or else zeros."""
     values, position = yield x, axes, None
     sources = [source for source, destination in pairs if destination == position]
-    return values[sources[0]] if sources else np.zeros_like(x)
+    return values[sources[0]] if sources else zeros_like(x)

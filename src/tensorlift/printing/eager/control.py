@@ -7,23 +7,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorlift.frameworks.numpy.writing.table import dtype_name, np
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import Code, builtin, to_node, type_of, variable
+from tensorlift.pivot.code import Code, to_node, type_of, variable
 from tensorlift.pivot.definitions import attributes_of, is_op
 from tensorlift.pivot.info import info, placed
 from tensorlift.pivot.nodes import Op
 from tensorlift.pivot.statements import as_target, assign, bound_names, evaluate, fresh_name
+from tensorlift.printing.eager.loops import UNUSED, Loops
 from tensorlift.printing.operands import bare, number_in
 
-UNUSED = "_"
 
-
-def inline_control_flow(tree: ast.Module) -> None:
+def inline_control_flow(tree: ast.Module, loops: Loops) -> None:
     """Pastes the function of every loop and branch in `tree` where its op stands."""
     for statement in tree.body:
         if isinstance(statement, ast.FunctionDef):
-            _inline_in(statement)
+            _inline_in(statement, loops)
 
 
 @dataclass
@@ -83,6 +81,7 @@ class _Site:
     writable: set[str]
     """The results' names that may be written before the op has finished."""
     taken: set[str]
+    loops: Loops
 
     def fresh(self, wanted: str) -> str:
         name = fresh_name(wanted, self.taken)
@@ -104,7 +103,7 @@ class _Site:
         return _assign_all([_name(target) for target in self.targets], values)
 
 
-def _inline_in(function: ast.FunctionDef) -> None:
+def _inline_in(function: ast.FunctionDef, loops: Loops) -> None:
     # What a pasted body must not overwrite. The variables of other pasted bodies are dead by then.
     reserved = _own_names(function) | _free_names(function)
 
@@ -113,10 +112,10 @@ def _inline_in(function: ast.FunctionDef) -> None:
         for statement in block:
             value = statement.value if isinstance(statement, ast.Assign | ast.Expr) else None
             if isinstance(value, Op) and value.definition in _WRITERS:
-                done += _paste(statement, value, done, reserved)
+                done += _paste(statement, value, done, reserved, loops)
                 continue
             if isinstance(statement, ast.FunctionDef):
-                _inline_in(statement)
+                _inline_in(statement, loops)
             elif isinstance(statement, ast.For):
                 statement.body = visit(statement.body)
             done.append(statement)
@@ -126,7 +125,7 @@ def _inline_in(function: ast.FunctionDef) -> None:
 
 
 def _paste(
-    statement: ast.stmt, node: Op, before: list[ast.stmt], reserved: set[str]
+    statement: ast.stmt, node: Op, before: list[ast.stmt], reserved: set[str], loops: Loops
 ) -> list[ast.stmt]:
     names = {operand.id for operand in node.operands if isinstance(operand, ast.Name)}
     functions: dict[str, ast.FunctionDef] = {}
@@ -138,7 +137,7 @@ def _paste(
     still_read = _mentioned(item for at, item in enumerate(node.operands) if at != carry)
     still_read = still_read.union(*map(_free_names, functions.values()))
     taken = reserved | _bound(functions.values()) | _mentioned(functions.values())
-    site = _Site(targets, set(map(_name, targets)) - still_read - {UNUSED}, taken)
+    site = _Site(targets, set(map(_name, targets)) - still_read - {UNUSED}, taken, loops)
     bodies = {}
     for name, function in functions.items():
         clashes = _own_names(function) & reserved - site.writable - {UNUSED}
@@ -157,7 +156,7 @@ def _paste(
 def _write_scan(
     site: _Site, body: _Body, carry: ast.expr, xs: ast.expr, *, length: Any, reverse: bool, **_: Any
 ) -> list[ast.stmt]:
-    count = len(_items(carry))
+    count, loops = len(_items(carry)), site.loops
     state = site.carried(body, 0, count)
     setup, stores = _assign_all(state, _items(carry)), list[ast.stmt]()
     finals: list[Any] = [variable(name) for name in state]
@@ -169,33 +168,22 @@ def _write_scan(
         finals.append(variable(name))
         if name == UNUSED:
             continue
-        if kind is None or None in kind.shape:
+        if isinstance(length, int) and not length and kind:
+            finals[-1] = ops.full(0, shape=kind.shape, dtype=kind.dtype)
+        elif (storage := loops.storage(kind, length)) is None:
             setup.append(assign(name, []))
             stores.append(_with_comments(evaluate(variable(name).append(value)), value))
-            finals[-1] = np.stack(variable(name)[::-1] if reverse else variable(name))
+            finals[-1] = ops.stack(variable(name)[::-1] if reverse else variable(name), axis=0)
         else:
             step = step or site.fresh(next((c for c in "ijk" if c not in site.taken), "i"))
-            setup.append(assign(name, np.empty(_shape(kind.shape), dtype_name(kind.dtype))))
-            stores.append(_with_comments(assign(variable(name)[variable(step)], value), value))
+            setup.append(assign(name, storage))
+            stores.append(_with_comments(loops.store(name, variable(step), value), value))
+            finals[-1] = loops.stored(variable(name))
     used = _mentioned(body.nodes)
     rows = {name: Code(x) for name, x in zip(body.parameters[count:], _items(xs)) if name in used}
-    target, iterable = _iteration(rows, step, length, reverse)
-    block = [*body.statements, *stores, *_assign_all(state, body.results[:count])]
-    return [*setup, _for(target, iterable, block), *site.finish(finals)]
-
-
-def _iteration(rows: dict[str, Code], step: str | None, length: Any, reverse: bool) -> Any:
-    """The target and the iterable of a scan's `for`."""
-    if not rows:
-        steps = builtin("range")(length)
-        return step or UNUSED, builtin("reversed")(steps) if reverse and step else steps
-    if reverse:
-        rows = {name: x[::-1] for name, x in rows.items()}
-    if reverse and step:
-        rows = {step: builtin("reversed")(builtin("range")(length)), **rows}
-    target, iterable = next(iter(rows.items()))
-    zipped = (tuple(rows), builtin("zip")(*rows.values())) if len(rows) > 1 else (target, iterable)
-    return ((step, zipped[0]), builtin("enumerate")(zipped[1])) if step and not reverse else zipped
+    target, iterable, before, opening = loops.head(rows, step, length, reverse, site.fresh)
+    block = [*opening, *body.statements, *stores, *_assign_all(state, body.results[:count])]
+    return [*setup, *before, _for(target, iterable, block), *site.finish(finals)]
 
 
 def _write_fori_loop(
@@ -207,14 +195,10 @@ def _write_fori_loop(
     if isinstance(first, int) and isinstance(stop, int) and first >= 0:
         _trust_counter(body, counter, stop)
     uses = [node for root in body.nodes for node in ast.walk(root) if _name(node) == counter]
-    indices = {id(entry) for entry in _index_entries(body.nodes)}
+    indices = {id(entry) for entry in _index_entries(body.nodes, site.loops.clips_integers)}
     # Python's integers do not overflow and have no dtype, so they serve only as indices.
     kinds = [type_of(use) for use in uses if id(use) not in indices]
-    if kinds:
-        dtype = next(kind.dtype for kind in kinds if kind)
-        iterable = np.arange(*bounds, dtype=dtype_name(dtype))
-    else:
-        iterable = builtin("range")(*bounds)
+    iterable = site.loops.counter(bounds, next((kind.dtype for kind in kinds if kind), None))
     block = [*body.statements, *_assign_all(state, body.results)]
     loop = _for(counter if uses else UNUSED, iterable, block)
     return [*_assign_all(state, _items(carry)), loop, *site.finish([*map(variable, state)])]
@@ -254,7 +238,8 @@ def _write_while_loop(
     block = [*body.statements, *_assign_all(state, body.results)]
     if condition.statements:
         leave = ast.If(ast.UnaryOp(ast.Not(), test), [ast.Break()], [])
-        test, block = ast.Constant(True), [*copied, *condition.statements, leave, *block]
+        test = to_node(site.loops.forever())
+        block = [*copied, *condition.statements, leave, *block]
     loop = ast.While(test, block, [])
     return [*_assign_all(state, _items(carry)), loop, *site.finish([*map(variable, state)])]
 
@@ -319,10 +304,6 @@ def _for(target: Any, iterable: Any, block: list[ast.stmt]) -> ast.For:
     return ast.For(as_target(target), to_node(iterable), block, [], lineno=0)
 
 
-def _shape(shape: tuple[Any, ...]) -> Any:
-    return shape[0] if len(shape) == 1 else shape
-
-
 def _items(node: ast.expr | None) -> list[ast.expr]:
     return [*node.elts] if isinstance(node, ast.Tuple) else [node] if node else []
 
@@ -331,10 +312,12 @@ def _name(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else node.arg if isinstance(node, ast.arg) else ""
 
 
-def _index_entries(roots: Iterable[ast.AST]) -> Iterator[ast.expr]:
+def _index_entries(roots: Iterable[ast.AST], checked_too: bool) -> Iterator[ast.expr]:
     for root in roots:
         for node in ast.walk(root):
-            if isinstance(node, Op) and is_op(node, ops.index, ops.lookup, ops.update):
+            if not isinstance(node, Op) or not is_op(node, ops.index, ops.lookup, ops.update):
+                continue
+            if checked_too or attributes_of(node).get("mode", "inside") == "inside":
                 yield from _items(node.operands[1])
 
 
