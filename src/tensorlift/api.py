@@ -34,7 +34,7 @@ from tensorlift.frameworks import installed
 from tensorlift.frameworks.running import TrustedCheckpoint
 from tensorlift.loading import entries
 from tensorlift.loading.inputs import to_arrays
-from tensorlift.results import FunctionResult, ModelResult
+from tensorlift.results import FunctionResult, GraphModelResult, ModelResult, model_file
 
 _UNCHECKED = Check("outputs", Verdict.NOT_CHECKED, "verification was turned off")
 # Above this many values, building the source once more only to name its lines takes too long.
@@ -154,9 +154,10 @@ def migrate(
         draft = make_draft(entry, arrays, target, init, weights, trust_pickle, **settings)
         report = Report(draft.name, draft.source, target, notes=list(draft.notes))
         report.source_listing = listing(next(iter(draft.source_files), None))
-        report.target_listing = Listing("model.py", draft.code)
+        report.target_listing = Listing(model_file(target), draft.code)
         runner = installed.model_runner(target)
-        result = ModelResult(draft.name, target, draft.code, report, runner.WEIGHTS_FILE)
+        kind = GraphModelResult if target in installed.GRAPH_FRAMEWORKS else ModelResult
+        result = kind(draft.name, target, draft.code, report, runner.WEIGHTS_FILE)
         result.modules = draft.modules
         report.further_listings = beside_sources(
             draft, [Listing(*file) for file in draft.modules.items()]
@@ -285,7 +286,7 @@ def _check_model(
         draft.target_model = None  # Its memory is needed, and only the printed file counts.
         try:
             with silence():
-                model, sites = build_with_sites(draft.target, result.module.load_model)
+                model, sites = build_with_sites(draft.target, result.load)
         except Exception as error:
             reason = f"the code fails to load: {summarize(error)}"
             report.checks = [Check("outputs", Verdict.FAILED, reason)]

@@ -12,7 +12,7 @@ from tensorlift import options
 from tensorlift.checking import parity
 from tensorlift.checking.report import FORMAT_VERSION
 from tensorlift.errors import SourceError
-from tensorlift.results import REPORT_FILE
+from tensorlift.results import REPORT_FILE, model_file
 
 _AGAIN = "restore the file, or migrate again"
 
@@ -52,7 +52,7 @@ def open_folder(folder: Path) -> SavedFolder:
         recipe = _recipe(folder, content["recipe"])
     except (OSError, ValueError, SyntaxError, KeyError, TypeError) as error:
         raise _damaged(report, error) from None
-    _require_files(folder, "model.py", parity.DATA_FILE)
+    _require_files(folder, model_file(target), parity.DATA_FILE)
     data = folder / parity.DATA_FILE
     try:
         _require_known(data, parity.version_of(data), parity.FORMAT_VERSION)
@@ -81,7 +81,7 @@ def _require_files(folder: Path, *names: str) -> None:
     if missing := [name for name in names if not (folder / name).is_file()]:
         raise SourceError(
             f"{folder} is not a whole folder saved by `tensorlift migrate`: it lacks {missing[0]}",
-            help=f"name the folder that holds model.py, {REPORT_FILE} and {parity.DATA_FILE}",
+            help=f"name the folder that holds the model, {REPORT_FILE} and {parity.DATA_FILE}",
         )
 
 

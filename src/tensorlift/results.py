@@ -18,10 +18,17 @@ import numpy as np
 from tensorlift import saving
 from tensorlift.checking.report import Report
 from tensorlift.errors import UsageError
+from tensorlift.frameworks import installed
 from tensorlift.frameworks.writing import Exported
 from tensorlift.importing import Scratch, import_file
 
 REPORT_FILE = "report.json"
+CODE_FILE = "model.py"
+
+
+def model_file(target: str) -> str:
+    """The name of the file that defines a saved model."""
+    return f"model.{target}" if target in installed.GRAPH_FRAMEWORKS else CODE_FILE
 
 
 @dataclass(repr=False, eq=False)
@@ -128,12 +135,21 @@ class ModelResult(_Result):
         """`code`, imported."""
         for name, text in self.modules.items():
             (self.private_folder / name).write_bytes(text.encode())
-        return self._import("model.py")
+        return self._import(CODE_FILE)
 
     @cached_property
     def model(self) -> Any:
         """The generated model with its weights, in inference mode."""
+        return self.load()
+
+    def load(self) -> Any:
+        """A new instance from the written files, as the target's runner takes it."""
         return self.module.load_model()
+
+    def _model_files(self) -> dict[str, saving.Content]:
+        texts = {CODE_FILE: self.code, **self.modules}
+        files: dict[str, saving.Content] = {name: text.encode() for name, text in texts.items()}
+        return {**files, self.weights_file: self.weights_path}
 
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> Path:
         """Writes the code, weights, reports and parity test. Only `force` replaces an edit."""
@@ -141,9 +157,7 @@ class ModelResult(_Result):
         if folder.is_file():
             raise UsageError(f"{folder} is a file", help="a model is saved as a folder; name one")
         files: dict[str, saving.Content] = {
-            "model.py": self.code.encode(),
-            **{name: text.encode() for name, text in self.modules.items()},
-            self.weights_file: self.weights_path,
+            **self._model_files(),
             "report.html": self.report.to_html().encode(),
             **self.companions,
         }
@@ -159,6 +173,27 @@ class ModelResult(_Result):
             folder, files, force=force, is_ours=lambda p: written.get(p.name) == saving.digest(p)
         )
         return folder
+
+
+class GraphModelResult(ModelResult):
+    """A model that was migrated to ONNX. Its `code` is the graph as text, only to be read."""
+
+    @cached_property
+    def module(self) -> types.ModuleType:
+        raise UsageError("a graph has no Python code", help="use `model`, which runs it")
+
+    @cached_property
+    def model(self) -> Any:
+        """An inference session of the graph."""
+        session = installed.graph_runner(self.target).open_session(self.weights_path)
+        session.scratch = self._scratch  # Weights beside the file are read as they are needed.
+        return session
+
+    def load(self) -> Any:
+        return installed.graph_runner(self.target).open_model(self.weights_path)
+
+    def _model_files(self) -> dict[str, saving.Content]:
+        return {path.name: path for path in self.private_folder.glob(f"{self.weights_file}*")}
 
 
 def _sealed(content: dict[str, Any]) -> bytes:

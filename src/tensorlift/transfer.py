@@ -10,7 +10,7 @@ import ast
 import functools
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ import numpy as np
 from tensorlift.drafts import WeightLink
 from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks import installed
+from tensorlift.frameworks.graph_writing import SiteWeights, WeightGroup
 from tensorlift.frameworks.running import some
 from tensorlift.pivot.code import to_node, variable
 from tensorlift.pivot.info import Origin, clone, info
@@ -104,6 +105,7 @@ class _Part:
     from_common: Any
     count: int = 1
     """How many arrays its common form has."""
+    weights: tuple[Any, ...] = ()
 
 
 def link_weights(source: Side, target: Side) -> list[WeightLink]:
@@ -147,17 +149,7 @@ def link_weights(source: Side, target: Side) -> list[WeightLink]:
             convert = functools.partial(_convert, one, other)
             links.append(WeightLink(origin, one.names, other.names, convert))
     for side, linked in ((source, "sources"), (target, "targets")):
-        described = installed.model_probes(side[0]).describe(side[1])
-        names = {name for link in links for name in getattr(link, linked)}
-        if lost := [
-            name
-            for name, about in described.items()
-            if name not in names and about.role != "counter"
-        ]:
-            raise UnsupportedError(
-                f"these weights have no counterpart in the translation: {some(lost)}",
-                help="make each layer and parameter in the constructor, by a direct call",
-            )
+        require_linked(side, {name for link in links for name in getattr(link, linked)})
     for link in links:
         values = link.convert([runners[0].read(held[0][name]) for name in link.sources])
         for name, value in zip(link.targets, values, strict=True):
@@ -169,6 +161,32 @@ def link_weights(source: Side, target: Side) -> list[WeightLink]:
                 )
             runners[1].write(held[1][name], value)
     return links
+
+
+def require_linked(side: Side, linked: Collection[str]) -> None:
+    described = installed.model_probes(side[0]).describe(side[1])
+    lost = [name for name, x in described.items() if name not in linked and x.role != "counter"]
+    if lost:
+        raise UnsupportedError(
+            f"these weights have no counterpart in the translation: {some(lost)}",
+            help="make each layer and parameter in the constructor, by a direct call",
+        )
+
+
+def weights_by_site(source: Side, originals: Sites) -> dict[Hashable, SiteWeights]:
+    """The source's weights in the common form, for a target that has none before it gets these."""
+    runner, found = installed.model_runner(source[0]), {}
+
+    def groups(held: Any, parts: list[_Part]) -> list[WeightGroup] | None:
+        if not parts and not runner.is_built(held):
+            return None
+        values = (part.to_common([*map(runner.read, part.weights)]) for part in parts)
+        return [WeightGroup(part.names, x, part.to_common) for part, x in zip(parts, values)]
+
+    for site, made in _parts_by_site(*source).items():
+        every, count = [*map(groups, source[2][site], made)], len(originals.get(site, ()))
+        found[site] = SiteWeights(every[:count], every[count:])
+    return found
 
 
 def _regrouped(ours: list[_Part], theirs: list[_Part]) -> tuple[list[Any], list[_Part]]:
@@ -219,19 +237,24 @@ def _parts_by_site(framework: str, model: Any, sites: Sites) -> dict[Hashable, l
 
     def parts(held: Any) -> Iterator[_Part]:
         if not runner.is_model(held):
-            yield _Part((names.get(id(held), ""),), list, list)
+            yield _Part((names.get(id(held), ""),), list, list, weights=(held,))
             return
         weights = runner.weights(held)
         own = {name: names.get(id(weight), "") for name, weight in weights.items()}
+
+        def alone(name: str, known_as: str) -> _Part:
+            return _Part((known_as,), list, list, weights=(weights[name],))
+
         for layer in probes.common_layers(held):
             found = tuple(own.pop(name) for name in layer.names)
             # A table that a dense layer is tied to crosses once, with its embedding.
             if tables.get(found[0], held) is not held:
-                yield from (_Part((name,), list, list) for name in found[1:])
+                yield from map(alone, layer.names[1:], found[1:])
                 continue
-            count = len(layer.to_common([runner.read(weights[name]) for name in layer.names]))
-            yield _Part(found, layer.to_common, layer.from_common, count)
-        yield from (_Part((name,), list, list) for name in own.values() if name not in counters)
+            live = tuple(weights[name] for name in layer.names)
+            count = len(layer.to_common([*map(runner.read, live)]))
+            yield _Part(found, layer.to_common, layer.from_common, count, live)
+        yield from (alone(*entry) for entry in own.items() if entry[1] not in counters)
 
     return {site: [[*parts(held)] for held in made] for site, made in sites.items()}
 

@@ -16,7 +16,7 @@ from tensorlift.checking.function_ports import check_function_port, framework_of
 from tensorlift.checking.functions import FunctionPair
 from tensorlift.checking.models import check_models
 from tensorlift.checking.pair import Arrays, Side, reorder
-from tensorlift.checking.report import Check, Report, Verdict
+from tensorlift.checking.report import Check, Listing, Report, Verdict
 from tensorlift.checking.tracing import build_with_sites
 from tensorlift.errors import Error, SourceError, UsageError
 from tensorlift.folders import SavedFolder, open_folder
@@ -25,6 +25,7 @@ from tensorlift.frameworks.running import nested_like
 from tensorlift.importing import import_file
 from tensorlift.loading import entries, files
 from tensorlift.loading.inputs import is_spec, to_arrays
+from tensorlift.results import model_file
 
 _DECLARABLE = ("padding-gradient", "tie-gradient", "dropout-mask", "regularizers")
 
@@ -154,21 +155,11 @@ def _as_function(value: Any) -> Any:
 
 def _verify_folder(folder: Path, float64: bool, trusted: bool) -> Report:
     saved = open_folder(folder)
-    code = (folder / "model.py").absolute()
     installed.model_runner(saved.target)
-    files.parse(code)
-    linecache.checkcache()  # Its other files may have been edited too.
     progress.step("loading the translation")
-    try:
-        with silence():
-            model, sites = build_with_sites(saved.target, import_file(code).load_model)
-    except Exception as error:
-        advice = "correct the edit; layers with weights must still fit the weights file"
-        raise source_failure(error, f"{code} fails to load", advice) from error
-    target = Side(saved.target, model, [str(code)])
-    target.sites = sites
+    load = _load_graph if saved.target in installed.GRAPH_FRAMEWORKS else _load_code
     report = Report(saved.name, saved.source, saved.target)
-    report.target_listing = api.listing(str(code))
+    target, report.target_listing = load(saved.path / model_file(saved.target), saved.target)
     with silence():
         stored = parity.check_stored(target, saved.examples)
     try:
@@ -177,6 +168,26 @@ def _verify_folder(folder: Path, float64: bool, trusted: bool) -> Report:
         report.checks = [Check("against the source", Verdict.NOT_CHECKED, error.cause)]
     report.checks.insert(0, stored)
     return report
+
+
+def _load_code(code: Path, framework: str) -> tuple[Side, Listing | None]:
+    files.parse(code)
+    linecache.checkcache()  # Its other files may have been edited too.
+    try:
+        with silence():
+            model, sites = build_with_sites(framework, import_file(code).load_model)
+    except Exception as error:
+        advice = "correct the edit; layers with weights must still fit the weights file"
+        raise source_failure(error, f"{code} fails to load", advice) from error
+    target = Side(framework, model, [str(code)])
+    target.sites = sites
+    return target, api.listing(str(code))
+
+
+def _load_graph(file: Path, framework: str) -> tuple[Side, Listing | None]:
+    runner = installed.graph_runner(framework)
+    model = runner.open_model(file)
+    return Side(framework, model), Listing(file.name, runner.as_text(model))
 
 
 def _check_against_source(

@@ -38,16 +38,28 @@ def unpaired(pair: ModelPair) -> tuple[list[str], list[str]]:
         learnt = [name for name, info in side.info.items() if info.role not in ("fixed", "counter")]
         return [name for name in learnt if name not in linked]
 
+    # A graph leaves out what inference does not use. Perturbing those weights proves it right.
+    links = [link for link in pair.links if link.targets or _leaves_out(pair)]
     return (
-        left(pair.source, {name for link in pair.links if link.targets for name in link.sources}),
+        left(pair.source, {name for link in links for name in link.sources}),
         left(pair.target, {name for link in pair.links for name in link.targets}),
     )
+
+
+def _leaves_out(pair: ModelPair) -> bool:
+    return pair.target.is_graph and not pair.by_hand
 
 
 def check_weights(pair: ModelPair) -> Check:
     sources, targets = unpaired(pair)
     if not sources and not targets:
         counts = f"{len(pair.source.weights)} tensors became {len(pair.target.weights)}"
+        if _leaves_out(pair):
+            made = {name for link in pair.links for name in link.targets}
+            counts = f"{len(pair.source.weights)} tensors became {len(made)}"
+            idle = [name for link in pair.links if not link.targets for name in link.sources]
+            idle = [f"`{name}`" for name in idle if pair.source.info[name].is_learnt]
+            counts += f"; inference does not use {some(idle)}" if idle else ""
         return Check("weights", Verdict.PASSED, f"all are accounted for: {counts}")
     if stale := next((link for link in pair.unequal if _mostly_equal(pair, link)), None):
         pair.blame(stale)
@@ -97,6 +109,8 @@ def check_ties(pair: ModelPair) -> Check:
             pair.blame(list(origins.values())[-1])
             apart = " and ".join(sorted(frozenset().union(*origins)))
             return Check(name, Verdict.FAILED, f"{apart} are apart, but share `{target}`")
+    if _leaves_out(pair):
+        return Check(name, Verdict.PASSED, "the same ties; a graph trains none of its weights")
     for link in pair.links:
         if problem := _frozen_problem(pair, link):
             pair.blame(link)

@@ -17,7 +17,7 @@ from tensorlift.checking.coverage import Coverage
 from tensorlift.checking.report import FirstDifference, Place
 from tensorlift.drafts import WeightLink
 from tensorlift.errors import UnsupportedError
-from tensorlift.frameworks.installed import model_probes, model_runner
+from tensorlift.frameworks.installed import GRAPH_FRAMEWORKS, model_probes, model_runner
 from tensorlift.frameworks.running import WeightInfo
 from tensorlift.pivot.info import Origin
 from tensorlift.pivot.notes import Note
@@ -42,6 +42,10 @@ class Side:
         """By a layer's path, the line that makes it."""
         self.pinned = False
         """Whether the model draws random numbers in inference, which are then held still."""
+
+    @property
+    def is_graph(self) -> bool:
+        return self.framework in GRAPH_FRAMEWORKS
 
     @cached_property
     def weights(self) -> dict[str, Any]:
@@ -177,6 +181,8 @@ class ModelPair:
                     runs.append(trees.leaves(self.source.call(disturbed)))
             return runs
 
+        if self.target.is_graph and len(trees.leaves(actual)) == len(trees.leaves(expected)):
+            actual = trees.with_leaves(expected, trees.leaves(actual))
         return compare(*unwrapped(expected, actual), reruns)
 
 

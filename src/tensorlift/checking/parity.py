@@ -71,7 +71,12 @@ def data(pair: ModelPair, runs: Sequence[tuple[Arrays, Any]], report: Report) ->
 
 def test_file(target: str, examples: int) -> str:
     """The text of `test_parity.py`."""
-    template = resources.files(__package__).joinpath("test_parity.py.template").read_text("utf-8")
+    folder = resources.files(__package__)
+    template = folder.joinpath("test_parity.py.template").read_text("utf-8")
+    if (start := folder.joinpath(f"test_parity_{target}.py.template")).is_file():
+        # A target that has no model.py has its own way to load and to run, and shares the test.
+        test = template[template.index("@pytest.mark.parametrize") :]
+        return start.read_text("utf-8") + test.replace("$examples", str(examples))
     later, call, to_array = _CALLS[target]
     parts = {
         "$earlier": "" if later else f"import {target}\n",

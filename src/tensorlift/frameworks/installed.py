@@ -10,11 +10,13 @@ import types
 from typing import Any, cast
 
 from tensorlift.errors import MissingFrameworkError
-from tensorlift.frameworks.running import FunctionRunner, ModelProbes, ModelRunner
+from tensorlift.frameworks.running import FunctionRunner, GraphRunner, ModelProbes, ModelRunner
 
 # Keras first: on its PyTorch backend, each of its layers is a PyTorch module too.
 MODEL_FRAMEWORKS = ("keras", "torch", "flax", "onnx")
 FUNCTION_FRAMEWORKS = ("jax", "numpy", "torch", "keras", "tensorflow")
+GRAPH_FRAMEWORKS = ("onnx",)
+"""Those whose model is a file with a graph. It has no code, does not train, and nests nothing."""
 TITLES = {
     "jax": "JAX",
     "numpy": "NumPy",
@@ -80,6 +82,15 @@ def is_framework(package: str) -> bool:
 
 def model_runner(framework: str) -> ModelRunner:
     return cast(ModelRunner, _import(framework, "runner"))
+
+
+def graph_runner(framework: str) -> GraphRunner:
+    return cast(GraphRunner, _import(framework, "runner"))
+
+
+def model_writer(framework: str) -> Any:
+    """A `GraphWriter`, or else the module that lowers a model's program to the framework's code."""
+    return _import(framework, "models" if framework in GRAPH_FRAMEWORKS else "writing")
 
 
 def model_probes(framework: str) -> ModelProbes:

@@ -154,6 +154,19 @@ class ModelRunner(Protocol):
         """The shape and dtype of each input, where the model states them."""
 
 
+class GraphRunner(ModelRunner, Protocol):
+    """The runner of a framework whose `WEIGHTS_FILE` is the whole model."""
+
+    def open_model(self, path: Path) -> Any:
+        """The live model in a file."""
+
+    def open_session(self, path: Path) -> Any:
+        """The model in a file, as the framework's users run it."""
+
+    def as_text(self, model: Any) -> str:
+        """The graph for people to read."""
+
+
 class ModelProbes(Protocol):
     def describe(self, model: Any) -> dict[str, WeightInfo]:
         """What each of the runner's `weights` is for."""

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from tensorlift.frameworks.onnx.building import files
+from tensorlift.frameworks.onnx.building.naming import LONGEST_LITERAL
+from tensorlift.frameworks.onnx.building.runtime import open_session
 from tensorlift.frameworks.onnx.runner_live import Model, Weight
 from tensorlift.frameworks.running import checkpoint_path, require_same_tensors
 
-__all__ = ["Model"]
+__all__ = ["Model", "open_session"]
 
 WEIGHTS_FILE = "model.onnx"
 NO_TRAINING = "an ONNX graph holds inference only"
-# A protobuf message ends at 2 GiB, and the graph needs some room too.
-_MOST_INLINE_BYTES = 2**31 - 2**26
 
 
 def is_model(value: Any) -> bool:
@@ -75,12 +76,15 @@ def load(model: Model, weights: Any) -> None:
 
 def save(model: Model, path: Path) -> None:
     """Past 2 GB, the weights go into `<name>.data` beside the file."""
-    copy = model.ir.clone()
-    stored = [value for graph in copy.graphs() for value in graph.initializers.values()]
-    if sum(value.const_value.nbytes for value in stored) > _MOST_INLINE_BYTES:
-        ir.save(copy, path, external_data=f"{path.name}.data")
-    else:
-        ir.save(ir.external_data.load_to_model(copy), path)
+    files.write_model(ir.external_data.load_to_model(model.ir.clone()), path)
+
+
+def open_model(path: Path) -> Model:
+    return Model(path)
+
+
+def as_text(model: Model) -> str:
+    return files.as_text(model.ir, LONGEST_LITERAL)
 
 
 def layers(model: Model) -> dict[str, Any]:

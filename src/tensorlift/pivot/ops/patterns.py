@@ -9,6 +9,8 @@ from tensorlift.pivot.code import OMIT, Code, member
 from tensorlift.pivot.definitions import op
 from tensorlift.pivot.sizes import Dimension, Shape, element_count
 
+Groups = list[list[str]]
+
 _GROUP = re.compile(r"\(([^)]*)\)|(\S+)")
 
 
@@ -20,6 +22,14 @@ def _groups(side: str) -> list[list[str]]:
 def _patterned(x: Shape, *, pattern: Any, names: Any, sizes: Any, **_others: Any) -> Shape:
     if not isinstance(pattern, str) or isinstance(x, list):
         raise ValueError("the pattern is not a constant, or its operand is a list")
+    _, after, known = pattern_axes(x, pattern, dict(zip(names, sizes)))
+    return tuple(element_count(tuple(known[name] for name in group)) for group in after)
+
+
+def pattern_axes(
+    x: Shape, pattern: str, sizes: dict[str, Dimension]
+) -> tuple[Groups, Groups, dict[str, Dimension]]:
+    """The names in each axis of the operand and of the result, and the size of each name."""
     before, after = map(_groups, pattern.split("->"))
     spare = [f"...{at}" for at in range(len(x) - len(before) + 1)]
 
@@ -29,12 +39,11 @@ def _patterned(x: Shape, *, pattern: Any, names: Any, sizes: Any, **_others: Any
             return [*groups[:at], *([name] for name in spare), *groups[at + 1 :]]
         return [[n for name in one for n in (spare if name == "..." else [name])] for one in groups]
 
-    known: dict[str, Dimension] = dict(zip(names, sizes))
-    known |= {word: int(word) for word in re.findall(r"\b\d+\b", pattern)}
+    known = sizes | {word: int(word) for word in re.findall(r"\b\d+\b", pattern)}
     for group, size in zip(opened(before), x, strict=True):
         given = element_count(tuple(known[name] for name in group if name in known))
         known |= {name: size // given for name in group if name not in known}
-    return tuple(element_count(tuple(known[name] for name in group)) for group in opened(after))
+    return opened(before), opened(after), known
 
 
 @op(infer=_patterned)

@@ -35,12 +35,12 @@ def write_model(model: ir.Model, path: str | os.PathLike[str]) -> list[Path]:
     return [path, data] if data and data.exists() else [path]
 
 
-def as_text(model: ir.Model) -> str:
+def as_text(model: ir.Model, most_elements: int = _MOST_ELEMENTS_IN_TEXT) -> str:
     """`model` in ONNX's text syntax, without the elements of large initializers."""
     large = {
         value: tensor
         for value in model.graph.initializers.values()
-        if (tensor := value.const_value) is not None and tensor.size > _MOST_ELEMENTS_IN_TEXT
+        if (tensor := value.const_value) is not None and tensor.size > most_elements
     }
     try:
         for value, tensor in large.items():

@@ -14,13 +14,13 @@ from tensorlift.frameworks.onnx.building.dtypes import is_float, is_integer
 from tensorlift.frameworks.onnx.building.graphs import constant, current_builder
 from tensorlift.frameworks.onnx.building.nodes import cast, node
 from tensorlift.frameworks.onnx.building.tensors import Tensor
-from tensorlift.pivot.sizes import Atom, Dimension, Quotient, Size, size_of, substitute
+from tensorlift.pivot.sizes import Atom, Dimension, Quotient, Size, size_of, substitute, symbols_in
 
 
 def as_tensor(value: Any, dtype: str | None = None) -> Tensor:
     """A tensor, a free size, an array, a number or nested lists of those, as a tensor."""
     if isinstance(value, Size):
-        value = node("Squeeze", _size_vector(value), shape=())
+        value = _size_scalar(value)
     if isinstance(value, Tensor):
         return cast(value, dtype or value.dtype)
     if isinstance(value, list | tuple) and not _is_plain(value):
@@ -105,6 +105,15 @@ def _common_dtype(first: str, second: str) -> str:
     return str(np.promote_types(first, second).name)
 
 
+def _size_scalar(size: Size) -> Tensor:
+    builder = current_builder()
+    for symbol in symbols_in(size):
+        tensor, axis, frame = builder.sources[symbol]
+        if size == size_of(symbol) and axis is None and not tensor.ndim and frame in builder.frames:
+            return cast(tensor, "int64")
+    return node("Squeeze", _size_vector(size), shape=())
+
+
 def _size_vector(size: Dimension | Tensor) -> Tensor:
     """`size` as an `int64` vector of one element."""
     if isinstance(size, Tensor):
@@ -122,7 +131,7 @@ def _size_vector(size: Dimension | Tensor) -> Tensor:
 def _atom_vector(atom: Atom) -> Tensor:
     if isinstance(atom, Quotient):
         numerator, denominator = _size_vector(atom.numerator), _size_vector(atom.denominator)
-        if not (_is_natural(atom.numerator) and _is_natural(atom.denominator)):
+        if not (is_natural(atom.numerator) and is_natural(atom.denominator)):
             numerator = node("Sub", numerator, node("Mod", numerator, denominator))  # `Div` cuts.
         return node("Div", numerator, denominator)
     builder = current_builder()
@@ -141,11 +150,11 @@ def _atom_vector(atom: Atom) -> Tensor:
     return found if step == 1 else node("Div", found, _size_vector(step))
 
 
-def _is_natural(size: Dimension) -> bool:
+def is_natural(size: Dimension) -> bool:
     """Whether `size` cannot be negative."""
     if isinstance(size, int):
         return size >= 0
     quotients = [a for product, _ in size.terms for a in product if isinstance(a, Quotient)]
     return all(coefficient > 0 for _, coefficient in size.terms) and all(
-        _is_natural(part) for atom in quotients for part in (atom.numerator, atom.denominator)
+        is_natural(part) for atom in quotients for part in (atom.numerator, atom.denominator)
     )

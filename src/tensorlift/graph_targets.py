@@ -1,0 +1,53 @@
+"""The last step of a migration to a target that is a graph: the program is run, not printed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlift.drafts import WeightLink
+from tensorlift.frameworks import installed
+from tensorlift.frameworks.graph_writing import GraphJob, GraphWriter
+from tensorlift.free_sizes import NamedShape, named_shapes
+from tensorlift.pivot.info import TensorType
+from tensorlift.results import CODE_FILE
+from tensorlift.transfer import Side, require_linked, weights_by_site
+from tensorlift.translating import Translation
+
+
+def as_graph(
+    writer: GraphWriter,
+    name: str,
+    translation: Translation,
+    source: Side,
+    examples: Sequence[np.ndarray],
+) -> tuple[Any, list[WeightLink], dict[str, str]]:
+    """The live graph, the links of its weights, and its text in the place of the code."""
+    framework, model, _ = source
+    shapes = _free_shapes(framework, model, examples)
+    orders = [order or range(x.ndim) for x, order in zip(examples, translation.boundary.inputs)]
+    job = GraphJob(
+        name,
+        translation.tree,
+        [TensorType(x.transpose(order).shape, x.dtype.name) for x, order in zip(examples, orders)],
+        [tuple(shape[axis] for axis in order) for shape, order in zip(shapes, orders)],
+        weights_by_site(source, translation.unit.values.by_site()),
+    )
+    written = writer.write_graph(job)
+    require_linked(source, {name for link in written.links for name in link.sources})
+    # Other notes are about training, about other arguments, or about code that inference skips.
+    translation.notes = [
+        note
+        for note in translation.notes
+        if note.kind == "unverified" and note.origin in written.reached
+    ] + written.notes
+    return written.model, written.links, {CODE_FILE: written.text}
+
+
+def _free_shapes(framework: str, model: Any, examples: Sequence[np.ndarray]) -> list[NamedShape]:
+    runner, probes = installed.model_runner(framework), installed.model_probes(framework)
+    with probes.preserved(model):
+        return named_shapes(functools.partial(runner.call, model), examples)
