@@ -15,6 +15,7 @@ from tensorlift import construction
 from tensorlift.drafts import ModelDraft
 from tensorlift.errors import Error, SourceError, UnsupportedError, UsageError
 from tensorlift.frameworks import installed
+from tensorlift.lifting.custom import temporary_rules
 from tensorlift.lifting.dialect import Dialect
 from tensorlift.lifting.recording import Recorder
 from tensorlift.lifting.sources import Sources, is_users, path_of
@@ -50,8 +51,10 @@ def draft_model(
     init = {k: v for k, v in init.items() if k not in construction.SEED_PARAMETERS.get(source, ())}
     sources.include([*init.values()])
     extras = sources.neighbours(dialect.owns)
+    helpers = dialect.helpers.recognise([*sources.files.values()])
+    extras = [node for node in extras if (sources.entry_file.path, node.name) not in helpers.names]
     recorder = Recorder(sources, dialect)
-    with recorder.watching(), users_code(entry):
+    with temporary_rules(helpers.rules), recorder.watching(), users_code(entry):
         model = entry(**arguments)
         if not runner.is_model(model):
             raise SourceError(
@@ -84,12 +87,17 @@ def draft_model(
     # A size that was worked out wrongly shows in the weights, and is then left to the first call.
     for caution in Caution if job.works_out_sizes else [job.caution]:
         job.caution = caution
-        translation = _translate(job)
+        with temporary_rules(helpers.rules):
+            translation = _translate(job)
         orders = zip(examples, translation.boundary.inputs)
         moved = [x if order is None else x.transpose(order) for x, order in orders]
         try:
             twin, made = build_twin(translation.tree, target, moved)
-            sites = with_copies(runner, translation.unit.values.by_site(), recorder.copies)
+            sites = with_copies(
+                runner,
+                translation.unit.values.by_site(),
+                translation.unit.values.open_copies(recorder.copies),
+            )
             links = link_weights((source, model, sites), (target, twin, made))
             break
         except UnsupportedError as failure:

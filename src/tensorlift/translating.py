@@ -15,7 +15,7 @@ from tensorlift.lifting.sources import Definition, Sources
 from tensorlift.lifting.unit import Unit
 from tensorlift.passes.builders.splitting import split_builders
 from tensorlift.passes.builders.stages import normalise_builders
-from tensorlift.passes.chains import join_neighbours, merge_transposes
+from tensorlift.passes.chains import dissolve_series, join_neighbours, merge_transposes
 from tensorlift.passes.layout import Boundary, change_layout
 from tensorlift.passes.recurrence import narrow_recurrent_layers
 from tensorlift.passes.settings import inline_settings
@@ -125,6 +125,7 @@ class Job:
                 boundary = change_layout(
                     program, channels_last=self.writer.CHANNELS_LAST, native=self.native
                 )
+                dissolve_series(program)
                 join_neighbours(program, merge_transposes)
             if self.native:
                 orders = zip(program.inputs, boundary.inputs)

@@ -213,7 +213,17 @@ def filled_like(value: Any, x: Code, dtype: Any = None) -> Any:
 NUMPY("zeros_like")(functools.partial(filled_like, 0))
 NUMPY("ones_like")(functools.partial(filled_like, 1))
 NUMPY("full_like")(lambda x, fill_value: filled_like(fill_value, x))
-NUMPY("linspace")(lambda start, stop, num=50: ops.even_steps(start=start, stop=stop, count=num))
+
+
+@NUMPY("linspace")
+def _linspace(start: Any, stop: Any, num: Any = 50, *, dtype: Any = None) -> Any:
+    require("dtype", dtype, None, "float32")
+    return ops.even_steps(start=start, stop=stop, count=num)
+
+
+@NUMPY("diagonal")
+def _diagonal(x: Code, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+    return ops.main_diagonal(x, offset=offset, first=axis1, second=axis2)
 
 
 @NUMPY("arange")

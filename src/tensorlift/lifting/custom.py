@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tensorlift.errors import UsageError
@@ -14,6 +16,7 @@ RuleT = TypeVar("RuleT", bound=Rule)
 
 # Each original is kept beside its rule, so that its `id` is never reused.
 _registered: dict[int, tuple[Any, Rule]] = {}
+_layer_calls: dict[int, Rule] = {}
 
 
 def register_rule(*originals: Any) -> Callable[[RuleT], RuleT]:
@@ -38,6 +41,35 @@ def register_rule(*originals: Any) -> Callable[[RuleT], RuleT]:
         return rule
 
     return register
+
+
+@contextmanager
+def temporary_rules(rules: Sequence[tuple[Any, Rule, Rule | None]]) -> Iterator[None]:
+    """Registers rules for the block: an original, its rule, and for a layer that for its calls."""
+    added = [entry for entry in rules if id(entry[0]) not in _registered]
+    _registered.update({id(original): (original, rule) for original, rule, _ in added})
+    _layer_calls.update({id(original): call for original, _, call in added if call})
+    try:
+        yield
+    finally:
+        for original, _, _ in added:
+            _registered.pop(id(original), None)
+            _layer_calls.pop(id(original), None)
+
+
+def copies(rule: RuleT) -> RuleT:
+    """Marks the rule of a function that copies a layer, as `copy.deepcopy` does."""
+    vars(rule)["copies"] = True
+    return rule
+
+
+def is_copier(function: Any) -> bool:
+    return function is copy.deepcopy or hasattr(outside_rule(function), "copies")
+
+
+def outside_call_rule(kind: Any) -> Rule | None:
+    """The rule for the calls of a layer whose class has an `outside_rule`."""
+    return _layer_calls.get(id(kind))
 
 
 def outside_rule(value: Any) -> Rule | None:

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensorlift.lifting.changes import Mutability
-from tensorlift.lifting.custom import Rule, RuleT, outside_rule
+from tensorlift.lifting.custom import Rule, RuleT, outside_call_rule, outside_rule
+from tensorlift.lifting.recognising import HelperRules
 from tensorlift.pivot.info import TensorType
 from tensorlift.pivot.models import Program
 
@@ -70,10 +71,12 @@ class Dialect:
     tensor_attributes: Table = field(default_factory=Table)
     layer_methods: Table = field(default_factory=Table)
     layer_attributes: Table = field(default_factory=Table)
-    layer_calls: Table = field(default_factory=Table)
+    layer_calls: Table = field(default_factory=lambda: Table(outside_call_rule))
     """By a built-in layer's class: the rule for its calls, which is given the layer first."""
     openers: list[Callable[[Program], None]] = field(default_factory=list)
     """Passes that come before any other, for code that the others could not follow as it is."""
+    helpers: HelperRules = field(default_factory=HelperRules)
+    """For the helpers that our own output in this framework has."""
     finishers: list[Callable[[Program], None]] = field(default_factory=list)
     """Passes over the lifted program, for conventions that span several statements."""
     tensor_classes: tuple[type, ...] = ()

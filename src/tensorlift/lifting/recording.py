@@ -7,7 +7,6 @@ live function for the length of the run. Classes, instances and globals stay the
 from __future__ import annotations
 
 import ast
-import copy
 import sys
 import types
 from collections import defaultdict
@@ -17,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from tensorlift.lifting.changes import Changes, assigned_names
+from tensorlift.lifting.custom import is_copier
 from tensorlift.lifting.dialect import Dialect
 from tensorlift.lifting.sources import SourceFile, Sources, first_line
 from tensorlift.pivot.code import variable
@@ -119,9 +119,7 @@ class Recorder:
             details.type = _common_type(details.observed)
         if self._dialect.is_layer(value):
             self._latest[node] = value
-            if isinstance(node, ast.Call) and any(
-                f is copy.deepcopy for f in info(node.func).observed
-            ):
+            if isinstance(node, ast.Call) and any(map(is_copier, info(node.func).observed)):
                 self.copies.append((self._latest[node.args[0]], value))
         if isinstance(node, ast.Call):
             self._notice_creation(node, value)

@@ -6,10 +6,9 @@ import ast
 import functools
 import inspect
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorlift.errors import UnsupportedError
-from tensorlift.lifting.dialect import Dialect
 from tensorlift.passes.chains import as_ops
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code, is_static, same, to_node, variable
@@ -19,6 +18,9 @@ from tensorlift.pivot.models import NewChain
 from tensorlift.pivot.nodes import Apply
 from tensorlift.pivot.notes import note, translating
 from tensorlift.pivot.statements import blocks, fresh_name, read_names
+
+if TYPE_CHECKING:
+    from tensorlift.lifting.dialect import Dialect
 
 
 def require(name: str, value: Any, *allowed: Any) -> None:
@@ -97,6 +99,9 @@ def shifted(x: Code, scale: Any, offset: Any) -> Code:
 
 def complement(share: Any) -> Any:
     """`1 - share`, without the rounding noise that would show in a printed number."""
+    match to_node(share):
+        case ast.BinOp(ast.Constant(1), ast.Sub(), rest):
+            return Code(rest)
     return round(1 - share, 12) if is_static(share) else 1 - share
 
 

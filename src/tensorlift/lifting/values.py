@@ -15,7 +15,9 @@ from tensorlift.errors import UnsupportedError
 from tensorlift.lifting.arguments import call_rule
 from tensorlift.lifting.dialect import Dialect
 from tensorlift.lifting.recording import Creation
+from tensorlift.pivot import ops
 from tensorlift.pivot.code import NeedsValue, to_node
+from tensorlift.pivot.definitions import is_op
 from tensorlift.pivot.evidence import pinning
 from tensorlift.pivot.guards import guards
 from tensorlift.pivot.info import Origin, info
@@ -39,6 +41,8 @@ class LibraryValues:
         self._dialect = dialect
         self._creations = creations
         self._direct: set[Origin | None] = set()
+        self._claimed: dict[ast.AST, Origin | None] = {}
+        self._own_copies: set[int] = set()
         self._buffers: dict[Hashable, list[Any]] = {}
         self._adopted: dict[int, tuple[Hashable, Any]] = {}
         self._indirect: list[tuple[list[ast.expr], list[ast.keyword], list[Any]]] = []
@@ -46,13 +50,19 @@ class LibraryValues:
 
     def claim(self, result: ast.AST, call: ast.AST) -> None:
         """Marks what a rule made as coming from `call`."""
-        origin = info(call).origin
+        origin, kept = info(call).origin, set(ast.walk(result))
+        for node in ast.walk(call):  # A layer may take over the weights of its arguments.
+            if node in self._claimed and info(node).site is None:
+                self._direct.discard(self._claimed[node])
+            elif is_op(node, ops.copy_layer) and node not in kept:
+                self._own_copies.update(map(id, info(node).observed))
         for node in ast.walk(result):
             details = info(node)
             details.origin = details.origin or origin
             if isinstance(node, NewLayer | NewVariable) and details.site is None:
                 details.site = origin
                 self._direct.add(origin)
+                self._claimed[node] = origin
         match result:
             case ast.Assign(
                 [ast.Attribute(owner, name)],
@@ -60,6 +70,10 @@ class LibraryValues:
             ):
                 held = (getattr(holder, name, None) for holder in info(owner).observed)
                 self._buffers[origin] = [tensor for tensor in held if tensor is not None]
+
+    def open_copies(self, pairs: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+        """Those originals and copies for which the output has a call that copies."""
+        return [pair for pair in pairs if id(pair[1]) not in self._own_copies]
 
     def instances(self, kind: type) -> list[Any]:
         """The live layers of a class."""

@@ -220,6 +220,10 @@ def join_neighbours(program: Program, join: Callable[[NewLayer, NewLayer], bool]
                 and join(previous.node, layer)
             ):
                 _remove(layer, references)
+                others = len(_items_of(references.parents[previous.node]) or ()) > 1
+                if previous.node.definition is ops.identity and others:
+                    _remove(previous.node, references)
+                    previous = None
             else:
                 previous = entry
 

@@ -29,7 +29,7 @@ def include_helpers(tree: ast.Module) -> list[ast.stmt]:
             if isinstance(helper, Helper) and (helper.file, helper.name) not in names:
                 name = names[helper.file, helper.name] = fresh_name(helper.name, taken)
                 taken.add(name)
-                definition = clone(_definitions(helper.file)[helper.name])
+                definition = clone(helpers_in(helper.file)[helper.name])
                 if isinstance(definition, ast.Assign):
                     definition.targets = [ast.Name(name, ast.Store())]
                 else:
@@ -64,8 +64,15 @@ def imports_of(statement: ast.Import | ast.ImportFrom) -> dict[str, Imported]:
 
 
 @functools.cache
-def _definitions(file: str) -> dict[str, ast.FunctionDef | ast.ClassDef | ast.Assign]:
-    text = Path(file).read_text(encoding="utf-8")
+def helpers_in(file: str) -> dict[str, ast.FunctionDef | ast.ClassDef | ast.Assign]:
+    """The definitions of a helper file. They are shared, so clone one before you change it."""
+    return linked_definitions(Path(file).read_text(encoding="utf-8"), file)
+
+
+def linked_definitions(
+    text: str, file: str
+) -> dict[str, ast.FunctionDef | ast.ClassDef | ast.Assign]:
+    """The top-level definitions, in which each global name is an `Imported` or a `Helper`."""
     tree = parse(text, file)
     attach_comments(tree, read_comments(text), file)
     references: dict[str, ast.expr] = {}

@@ -30,6 +30,7 @@ from tensorlift.pivot.statements import (
 )
 from tensorlift.printing.lowering import Lowering, Rules, unshared
 
+LOADER_SUMMARY = "The model with its weights. `init` overrides the arguments it was migrated with."
 _LOOPS = ast.For | ast.While | Comprehension
 
 
@@ -173,9 +174,8 @@ def add_load_model(
         arguments.kwonlyargs.append(ast.arg(name))
         arguments.kw_defaults.append(to_node(default))
     arguments.kwarg = ast.arg("init")
-    summary = "The model with its weights. `init` overrides the arguments it was migrated with."
     body = [
-        evaluate(f"{summary}\n\n    {remark}\n    " if remark else summary),
+        evaluate(f"{LOADER_SUMMARY}\n\n    {remark}\n    " if remark else LOADER_SUMMARY),
         assign("model", construction),
         *steps(variable("model"), path),
     ]

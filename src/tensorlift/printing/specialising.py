@@ -6,6 +6,7 @@ import ast
 import inspect
 import re
 import sys
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from tensorlift.pivot.code import fingerprint
@@ -28,8 +29,8 @@ Helper = ast.FunctionDef | ast.ClassDef
 def include_specialised_helpers(tree: ast.Module) -> None:
     """`include_helpers`, without the parameters that have one value wherever they are used.
 
-    Those are flags, names, `None` and zeros. A parameter of a layer's call counts only if it is
-    keyword-only, as its calls cannot be told from those of other layers.
+    Those are names, and options that are flags, `None` or zero. A parameter of a layer's call
+    counts only if it is keyword-only, as its calls cannot be told from those of other layers.
     """
     helpers = [node for node in include_helpers(tree) if isinstance(node, Helper)]
     before = None
@@ -41,6 +42,43 @@ def include_specialised_helpers(tree: ast.Module) -> None:
     for node in (node for helper in helpers for node in ast.walk(helper)):
         if isinstance(node, ast.Call):
             _drop_default_flags(node)
+
+
+def constructor(helper: Helper) -> ast.FunctionDef | None:
+    """The function that a call of the helper's name runs, unless it is inherited."""
+    return helper if isinstance(helper, ast.FunctionDef) else own_method(helper, "__init__")
+
+
+def cut_down(helper: Helper, constants: Mapping[str, Any], idle: Collection[str]) -> bool:
+    """Specialises `helper` as far as any program could, for comparing it with another.
+
+    `constants` are arguments of its constructor, and `idle` the keywords that no call passes.
+    Tells whether that is possible.
+    """
+    methods = [node for node in helper.body if isinstance(node, ast.FunctionDef)]
+    main = constructor(helper)
+    given = [(main, name, value) for name, value in constants.items() if main]
+    given += [
+        (method, name, getattr(default, "value", None))
+        for method in (methods if isinstance(helper, ast.ClassDef) else ())
+        for name, default in defaults(method).items()
+        if name in idle and method is not main
+    ]
+    before = None
+    while (now := fingerprint(helper)) != before:  # One constant may make room for another.
+        before = now
+        for function, name, value in [*given]:
+            if _substitute(function, name, value):
+                remove_parameter(function, name)
+                given.remove((function, name, value))
+        if isinstance(helper, ast.FunctionDef):
+            fold(helper)
+        else:
+            _fold_class(helper, [])
+    for call in (node for node in ast.walk(helper) if isinstance(node, ast.Call)):
+        _drop_default_flags(call)
+        call.keywords = [k for k in call.keywords if getattr(k.value, "value", 0) is not None]
+    return not given
 
 
 def _drop_default_flags(call: ast.Call) -> None:
@@ -67,18 +105,22 @@ def _specialise(helper: Helper, tree: ast.Module, helpers: list[Helper]) -> None
         return
     every_call = [node for node in nodes if isinstance(node, ast.Call)]
     calls = [call for call in every_call if call.func in uses]
-    function = helper if isinstance(helper, ast.FunctionDef) else own_method(helper, "__init__")
+    function = constructor(helper)
     if function and len(calls) == len(uses):
         for name, value in _constant_arguments(function, calls).items():
             if _substitute(function, name, value):
-                _drop_argument(function, name, calls)
+                drop_argument(function, name, calls)
                 _forget(helper, name)
     if isinstance(helper, ast.FunctionDef):
         fold(helper)
         return
     ours = [node for one in helpers for node in ast.walk(one)]
     _drop_idle_keywords(helper, every_call, ours)
-    if function:
+    _fold_class(helper, ours)
+
+
+def _fold_class(helper: ast.ClassDef, ours: list[ast.AST]) -> None:
+    if function := constructor(helper):
         _inline_attributes(helper, function, ours)
     named = {node.attr for node in ast.walk(helper) if isinstance(node, ast.Attribute)}
     for method in [node for node in helper.body if isinstance(node, ast.FunctionDef)]:
@@ -97,9 +139,13 @@ def _constant_arguments(function: ast.FunctionDef, calls: list[ast.Call]) -> dic
         name: value.value
         for name, value in given[0].items()
         if isinstance(value, ast.Constant)
-        and (isinstance(value.value, bool | str) or not value.value)
+        and (isinstance(value.value, str) or (name in defaults(function) and _is_flag(value.value)))
         and all(fingerprint(other.get(name)) == fingerprint(value) for other in given)
     }
+
+
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, bool) or not value
 
 
 def _substitute(function: ast.FunctionDef, name: str, value: Any) -> bool:
@@ -112,7 +158,7 @@ def _substitute(function: ast.FunctionDef, name: str, value: Any) -> bool:
     return True
 
 
-def _drop_argument(function: ast.FunctionDef, name: str, calls: list[ast.Call]) -> None:
+def drop_argument(function: ast.FunctionDef, name: str, calls: list[ast.Call]) -> None:
     order = [parameter.arg for parameter in positional(function)]
     for call in calls:
         call.keywords = [entry for entry in call.keywords if entry.arg != name]

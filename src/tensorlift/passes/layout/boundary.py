@@ -116,6 +116,7 @@ def _enter_function(flow: Flow, function: ast.FunctionDef, native: bool) -> Boun
         if native:
             orders[position] = want.order
         else:
+            plan.converting.add(parameter)  # The model's own methods may call it too.
             moved = ops.transpose(variable(parameter.arg), perm=want.order)
             start = body_start(function)
             plan.insert(function.body, start, assign(parameter.arg, moved))
@@ -141,6 +142,8 @@ def _enter_chain(flow: Flow, chain: NewChain, native: bool) -> Boundary:
     want = flow.layers.port(chain, given)
     assert isinstance(want, Layout)
     result = flow.layers.enter(chain, want)
+    if not native:  # The model's own methods may call it too.
+        flow.layers.set_ports(chain, given, PLAIN)
     if not native and not is_plain(want):
         first = to_node(ops.transpose.layer(perm=want.order))
         plan.insert(chain.items, 0, first)

@@ -158,6 +158,10 @@ class Layers:
         first = self.plan.first_demanding(body)
         return given if first is None else self.port(first, given)
 
+    def set_ports(self, chain: ast.AST, given: Value, result: Value) -> None:
+        """For a chain that has been given transposes at its ends."""
+        self._ports[chain] = given, result
+
     def _enter_as(self, thing: ast.AST, given: Value) -> Value:
         want = self.port(thing, given)
         self._surround(thing, given, want, before=True)

@@ -46,6 +46,8 @@ class Plan:
         self.references = references
         self.channels_last = channels_last
         self.pins = pins
+        self.converting: set[ast.AST] = set()
+        """The parameters that arrive in the source's order, and are transposed at once."""
         self._leaders: dict[ast.AST, ast.AST] = {}
         self._layouts: dict[ast.AST, Value] = {}
         self._edits: list[tuple[ast.AST, Callable[[Any], Any]]] = []
@@ -77,6 +79,8 @@ class Plan:
     def wanted(self, binder: ast.AST, given: Value) -> Value:
         """The layout in which the variable would take `given`."""
         web = self.web(binder)
+        if binder in self.converting:
+            return plain(getattr(given, "rank", None))
         if web in self._layouts:
             return self._layouts[web]
         rank = given.rank if isinstance(given, Layout) else None
@@ -91,6 +95,12 @@ class Plan:
 
     def bind(self, binder: ast.AST, given: Value, node: ast.AST | None) -> None:
         """Stores `given` in a variable. Without a `node` to transpose, it has to fit as it is."""
+        if binder in self.converting:
+            if node is not None:
+                self.convert(node, given, PLAIN)
+            elif not is_plain(given):
+                raise Conflict(GROUPS)
+            return
         want = self.wanted(binder, given) if node else self._layouts.get(self.web(binder), given)
         if node is None and self.web(binder) in self.pins and not is_plain(given):
             raise Conflict(GROUPS)

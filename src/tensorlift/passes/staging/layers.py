@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from tensorlift.errors import UnsupportedError
 from tensorlift.passes.references import Entry, References, segments
 from tensorlift.passes.staging.numbers import Numbers
 from tensorlift.passes.staging.symbols import (
@@ -16,6 +17,7 @@ from tensorlift.passes.staging.symbols import (
     Given,
     Running,
     Tensor,
+    axis_name,
     map_sizes,
     settled,
     unknown,
@@ -63,7 +65,11 @@ class Layers:
 
     def apply(self, callee: ast.expr, args: list[Any]) -> Any:
         """The result of calling whatever `callee` stands for."""
-        return self.apply_any(self.references.layers(callee, through_calls=False), args, callee)
+        try:
+            things = self.references.layers(callee, through_calls=False)
+        except UnsupportedError:  # The layers that it may be are left to their first input.
+            return None
+        return self.apply_any(things, args, callee)
 
     def apply_any(self, things: list[ast.AST], args: list[Any], where: ast.AST) -> Any:
         return _merged([self._apply(thing, args) for thing in things], where)
@@ -146,11 +152,22 @@ class Layers:
             if definition.axes is Axes.ELEMENTWISE:
                 columns = zip(*(reversed(shape) for shape in shapes if shape))
                 self.equalities += [{*sizes} for sizes in columns if 1 not in sizes]
-            return _as_tensors(definition.infer(*shapes, **attributes))
+            result = definition.infer(*shapes, **attributes)
+            if definition is ops.transpose:
+                self._rename_inputs(result, attributes["perm"])
+            return _as_tensors(result)
         except NeedsValue:
             return self._without(node, operands, attributes)
         except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
             return self.unknown_tensor(node, str(error))
+
+    def _rename_inputs(self, shape: tuple[Dimension, ...], perm: tuple[int, ...]) -> None:
+        """Images that arrive with their channels first show it by moving them to the end."""
+        if len(perm) > 3 and perm == (0, *range(2, len(perm)), 1):
+            for axis, size in enumerate(shape):
+                for given in self._givens.values():
+                    if size == size_of(given):
+                        given.name = axis_name(axis, len(shape))
 
     def _without(self, node: Configured, operands: list[Any], attributes: dict[str, Any]) -> Any:
         """Where a mode such as the padding is an argument: both outcomes, as far as they agree."""
@@ -379,4 +396,6 @@ def _as_shapes(value: Any) -> Any:
 
 
 def _as_tensors(result: Any) -> Any:
-    return [_as_tensors(item) for item in result] if isinstance(result, list) else Tensor(result)
+    if isinstance(result, list):
+        return [_as_tensors(item) for item in result]
+    return None if result is None else Tensor(result)

@@ -65,7 +65,14 @@ def split_sizes(x: Code, *, sizes: Any, axis: Any) -> None:
     """A list of parts with these sizes, which add up to the axis."""
 
 
-@op(axes=Axes.NAMED)
+def _even_parts(x: Shape, *, size: Any, axis: Any) -> list[Shape]:
+    count = x[axis] // size
+    if not isinstance(count, int) or count * size != x[axis]:
+        raise ValueError("the number of parts is not a constant")
+    return [replaced(x, axis, size)] * count
+
+
+@op(axes=Axes.NAMED, infer=_even_parts)
 def split_every(x: Code, *, size: Any, axis: Any) -> None:
     """A list of parts of this size, of which the last may be smaller."""
 

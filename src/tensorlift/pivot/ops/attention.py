@@ -16,7 +16,7 @@ _PROJECTIONS = dict.fromkeys(("query", "key", "value", "output"), "a dense kerne
 _BLOCKS = {"parts": "the attentions, the two dense layers and the norms of each block, in turn"}
 
 
-@op()
+@op(infer=lambda query, key, value, mask, **_: (*query[:-1], value[-1]))
 def attend(
     query: Code, key: Code, value: Code, mask: Code, *, causal: Any, scale: Any, rate: Any
 ) -> None:
@@ -26,7 +26,7 @@ def attend(
     """
 
 
-@op(weights=_PROJECTIONS)
+@op(infer=lambda x, **_: [x, None], weights=_PROJECTIONS)
 def split_attention(
     x: Code, *, width: Any, heads: Any, rate: Any, bias: Any, batch_first: Any
 ) -> None:

@@ -113,7 +113,19 @@ def conv_transpose(
     """The gradient of the `conv` with this padding, and `output_padding` more cells at the end."""
 
 
-@op(axes=Axes.SPATIAL, weights={"kernel": "*space, out / groups, in", "bias": "out"})
+def _dilated(x: Shape, *, rank: int, kernel: Any, dilation: Any, **others: Any) -> Shape:
+    spans = (
+        gap * (size - 1) + 1 for size, gap in zip(per_axis(kernel, rank), per_axis(dilation, rank))
+    )
+    return _spread(x, rank=rank, kernel=tuple(spans), **others)
+
+
+@op(
+    axes=Axes.SPATIAL,
+    infer=_dilated,
+    implicit=_channels,
+    weights={"kernel": "*space, out / groups, in", "bias": "out"},
+)
 def grouped_conv_transpose(
     x: Code, *, rank: Any, in_channels: Any, out_channels: Any, kernel: Any, stride: Any,
     padding: Any, output_padding: Any, dilation: Any, groups: Any, bias: Any, channels_last: Any,

@@ -221,10 +221,12 @@ def windowed(x: Shape, channels: Dimension | None = None, **attributes: Any) -> 
         if padding == "same":
             return (size + stride - 1) // stride
         room = size + (0 if padding == "valid" else 2 * padding) - dilation * (kernel - 1) - 1
-        return room // stride + 1
+        if not attributes.get("ceil_mode"):
+            return room // stride + 1
+        if not isinstance(spare := kernel - padding - stride, int) or spare < 0:
+            raise ValueError("the last window may or may not count")
+        return (room + stride - 1) // stride + 1
 
-    if attributes.get("ceil_mode"):
-        raise ValueError("the last window may or may not count")
     names = ("kernel", "stride", "padding", "dilation")
     values = [per_axis(attributes.get(name, 1), attributes["rank"]) for name in names]
     return with_space(

@@ -56,12 +56,18 @@ cell_step = define(
 """One step of `cell_scan`, from an input and a list of states to an output and such a list."""
 
 
-@op()
+@op(infer=lambda x, lengths, **_: x)
 def pack_steps(x: Code, lengths: Code, *, batch_first: Any) -> None:
     """A padded batch with its lengths, which `recurrent` takes and gives in place of a tensor."""
 
 
-@op()
+def _unpacked(x: Shape, *, batch_first: Any, length: Any, **_: Any) -> list[Shape]:
+    """Only the features hold for certain, as the longest row may be shorter than the batch."""
+    sizes = (x[0], length or x[1]) if batch_first else (length or x[0], x[1])
+    return [(*sizes, *x[2:]), (sizes[0 if batch_first else 1],)]
+
+
+@op(infer=_unpacked)
 def unpack_steps(packed: Code, *, batch_first: Any, value: Any, length: Any) -> None:
     """The batch, padded with `value` to `length` or else to its longest row, and the lengths."""
 

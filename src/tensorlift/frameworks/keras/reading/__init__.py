@@ -5,11 +5,14 @@ from tensorlift.frameworks.keras.reading import (  # noqa: F401
     layers,
     legacy,
     masks,
+    own_functions,
+    own_layers,
     preprocessing,
     sequences,
     spatial,
     tensors,
     training,
+    weights,
 )
 from tensorlift.frameworks.keras.reading.dialect import DIALECT
 

@@ -10,7 +10,7 @@ from typing import Any
 from tensorlift.frameworks.keras.reading import tensors  # noqa: F401
 from tensorlift.frameworks.keras.reading.dialect import reads
 from tensorlift.lifting.arrays import NUMPY, as_tuple
-from tensorlift.lifting.rules import mode, shifted
+from tensorlift.lifting.rules import require, shifted
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code, conditional, same, to_node
 from tensorlift.pivot.evidence import fixed
@@ -36,6 +36,18 @@ reads("ops.norm", "tf.norm")(NUMPY["linalg.norm"])
 @reads("ops.elu", "keras.activations.elu")
 def _elu(x: Code, alpha: Any = 1.0) -> Any:
     return ops.elu(x, alpha=alpha)
+
+
+for _name, _definition in (("hard_shrink", ops.hard_shrink), ("soft_shrink", ops.soft_shrink)):
+    reads(f"ops.{_name}", f"keras.activations.{_name}")(
+        functools.partial(lambda shrink, x, threshold=0.5: shrink(x, level=threshold), _definition)
+    )
+reads("ops.celu", "keras.activations.celu")(lambda x, alpha=1.0: ops.celu(x, alpha=alpha))
+
+
+@reads("ops.threshold", "keras.activations.threshold")
+def _threshold(x: Code, threshold: Any, default_value: Any) -> Any:
+    return ops.threshold(x, level=threshold, value=default_value)
 
 
 @reads("ops.glu", "keras.activations.glu")
@@ -129,20 +141,6 @@ def _attend(
     return ops.swap_axes(mixed, first=1, second=2)
 
 
-@reads("ops.image.resize")
-def _resize(images: Code, size: Any, interpolation: Any = "bilinear") -> Any:
-    method = mode("interpolation", interpolation, {"bilinear": "linear", "nearest": "nearest"})
-    return ops.resize(
-        images, rank=2, size=as_tuple(size), scale=None, method=method, align_corners=False,
-        channels_last=True,
-    )  # fmt: skip
-
-
-@reads("tf.image.resize")
-def _raw_resize(images: Code, size: Any, method: Any = "bilinear") -> Any:
-    return _resize(images, size, method)
-
-
 # New tensors
 
 
@@ -170,6 +168,12 @@ def _normal(shape: Any, mean: Any = 0, stddev: Any = 1, *, seed: Any = None) -> 
 def _uniform(shape: Any, minval: Any = 0, maxval: Any = 1, *, seed: Any = None) -> Any:
     drawn = ops.noise(shape=as_tuple(shape), distribution="uniform")
     return shifted(drawn, maxval if same(minval, 0) else maxval - minval, minval)
+
+
+@reads("keras.random.categorical", "tf.random.categorical")
+def _categorical(logits: Code, num_samples: Any, *, dtype: Any = "int64", seed: Any = None) -> Any:
+    require("num_samples", num_samples, 1)
+    return ops.draw_class(ops.softmax(logits, axis=-1))
 
 
 @reads("keras.random.SeedGenerator")

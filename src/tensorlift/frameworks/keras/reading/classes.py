@@ -49,6 +49,7 @@ def prepare(tree: ast.stmt, static: Static) -> None:
     )
     drop_statements(tree, lambda node: _serves_keras(node, is_layer))
     drop_statements(tree, lambda node: _only_trains(node, tree, static))
+    _drop_generators(tree, static)
     _Shapes().visit(tree)
     if is_layer and isinstance(tree, ast.ClassDef):
         _prepare_class(tree, [base for base in bases if not _is_users_layer(base)])
@@ -99,6 +100,26 @@ def _only_trains(node: ast.stmt, tree: ast.stmt, static: Static) -> bool:
             )
             return home.startswith(_TRAINING_AIDS) and not read
     return False
+
+
+def _drop_generators(tree: ast.stmt, static: Static) -> None:
+    """The target draws from a generator of its own, so one that is only a `seed=` can go."""
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    seeds = [entry for call in calls for entry in call.keywords if entry.arg == "seed"]
+
+    def is_idle(node: ast.stmt) -> bool:
+        match node:
+            case ast.Assign([ast.Attribute(ast.Name("self"), name) as target], ast.Call(kind)) if (
+                static(kind) is keras.random.SeedGenerator
+            ):
+                uses = {use for use in ast.walk(tree) if getattr(use, "attr", None) == name}
+                if uses - {target} <= {entry.value for entry in seeds}:
+                    for call in calls:
+                        call.keywords = [k for k in call.keywords if k.value not in uses]
+                    return True
+        return False
+
+    drop_statements(tree, is_idle)
 
 
 class _Shapes(ast.NodeTransformer):

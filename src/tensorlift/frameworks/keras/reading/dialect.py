@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras.src.backend.common import get_keras_mask
 
 from tensorlift.errors import UnsupportedError
-from tensorlift.frameworks.keras.reading.classes import prepare
+from tensorlift.frameworks.keras.reading.classes import Static, prepare
 from tensorlift.lifting.dialect import Dialect
 from tensorlift.lifting.rules import declare_initializers, read_settings, require, spread
 from tensorlift.passes.references import References
@@ -59,6 +60,15 @@ def _tensor_type(value: Any) -> TensorType | None:
     return None
 
 
+preparations: list[Callable[[ast.stmt, Static], None]] = []
+"""Rewrites that bring a statement into the form that a rule takes."""
+
+
+def _prepare(tree: ast.stmt, static: Static) -> None:
+    for rewrite in (*preparations, prepare):
+        rewrite(tree, static)
+
+
 DIALECT = Dialect(
     name="keras",
     packages=("keras", "tensorflow"),
@@ -67,7 +77,7 @@ DIALECT = Dialect(
     bases={keras.Model: False, keras.layers.Layer: False, keras.Sequential: True},
     tensor_type=_tensor_type,
     dtype_name=_dtype_name,
-    prepare=prepare,
+    prepare=_prepare,
     takes_more_inputs=(),
     channels_last=True,
     implicit_sizes=True,

@@ -14,11 +14,12 @@ from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code, is_static, same, to_node, variable
 from tensorlift.pivot.definitions import attributes_of
 from tensorlift.pivot.evidence import compact, entries, examples, fixed, known, was
-from tensorlift.pivot.info import info
+from tensorlift.pivot.info import clone, info
 from tensorlift.pivot.nodes import NewLayer, Op
 from tensorlift.pivot.notes import note
 from tensorlift.pivot.ops.layers import TUNABLE
-from tensorlift.pivot.statements import parameters
+from tensorlift.pivot.signatures import defaults
+from tensorlift.pivot.statements import parameters, read_names
 
 LAST = {"channels_last": True}
 Rule = Callable[..., Any]
@@ -184,8 +185,34 @@ def _spatial_dropout(rank: int, rate: Any) -> Any:
     return ops.channel_dropout.layer(rate=rate, rank=rank, **LAST)
 
 
+def _as_layer(function: ast.expr) -> Code | None:
+    """The layer for `lambda x: pool(x, ...)`, which can then follow a change of layout."""
+    match function:
+        case ast.Lambda(arguments, Op(operands=[ast.Name(name)]) as body) if (
+            name == arguments.args[0].arg
+        ):
+            # A default holds the value of now, and so does a layer's attribute.
+            bound = defaults(function)
+            used = set().union(*map(read_names, body.attributes))
+            if name not in used and len(arguments.args) == len(bound) + 1:
+                for entry in body.attributes:
+                    entry.value = _Defaults(bound).visit(entry.value)
+                return Code(NewLayer(body.definition, body.attributes))
+    return None
+
+
+class _Defaults(ast.NodeTransformer):
+    def __init__(self, bound: dict[str, ast.expr]) -> None:
+        self.bound = bound
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return clone(self.bound[node.id]) if node.id in self.bound else node
+
+
 @layer("Lambda")
 def _lambda(function: Any, output_shape: Any = None, *, arguments: Any = None) -> Any:
+    if arguments is None and (made := _as_layer(to_node(function))) is not None:
+        return made
     if arguments is not None:
         call = ast.Call(to_node(function), [to_node(variable("tensor"))], [])
         call.keywords.append(ast.keyword(None, to_node(arguments)))

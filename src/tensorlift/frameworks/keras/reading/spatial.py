@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 from typing import Any
 
 from tensorlift.frameworks.keras.reading.dialect import reads
 from tensorlift.frameworks.keras.reading.layers import LAST, layer, padding_mode
 from tensorlift.lifting.arrays import as_tuple, rank_of
-from tensorlift.lifting.rules import require
+from tensorlift.lifting.rules import mode, require
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import Code
-from tensorlift.pivot.evidence import entries, fixed, was
+from tensorlift.pivot.code import Code, from_node, same, to_node
+from tensorlift.pivot.evidence import compact, entries, fixed, was
 
 
 def _per_axis(value: Any, rank: int) -> Any:
@@ -43,6 +44,39 @@ for _name, _raw, _definition in (
 ):
     _paths = (f"tf.nn.{_raw}_pool{rank}" for rank in ("", "1d", "2d", "3d"))
     reads(f"ops.{_name}_pool", *_paths)(functools.partial(_pool, _definition))
+
+
+def _adaptive(definition: Any, inputs: Code, output_size: Any) -> Any:
+    return definition(inputs, rank=rank_of(inputs) - 2, size=as_tuple(output_size), **LAST)
+
+
+reads("ops.adaptive_max_pool")(functools.partial(_adaptive, ops.adaptive_max_pool))
+reads("ops.adaptive_average_pool")(functools.partial(_adaptive, ops.adaptive_average_pool))
+
+
+def resized(x: Code, size: Any, *, rank: int, method: str, align_corners: Any = False) -> Any:
+    """A resize, by whole factors where the size is written as multiples of that of `x`."""
+    factors = []
+    for axis, entry in enumerate(size if isinstance(size, tuple) else (), start=1):
+        match to_node(entry):
+            case ast.BinOp(old, ast.Mult(), factor) if same(Code(old), ops.shape_of(x)[axis]):
+                factors += [from_node(factor)] if was(from_node(factor), int) else []
+    scaled = len(factors) == rank
+    return ops.resize(
+        x, rank=rank, size=None if scaled else size, scale=compact(factors) if scaled else None,
+        method=method, align_corners=align_corners, **LAST,
+    )  # fmt: skip
+
+
+@reads("ops.image.resize")
+def _resize(images: Code, size: Any, interpolation: Any = "bilinear") -> Any:
+    method = mode("interpolation", interpolation, {"bilinear": "linear", "nearest": "nearest"})
+    return resized(images, as_tuple(size), rank=2, method=method)
+
+
+@reads("tf.image.resize")
+def _raw_resize(images: Code, size: Any, method: Any = "bilinear") -> Any:
+    return _resize(images, size, method)
 
 
 @reads("ops.image.extract_patches")

@@ -126,11 +126,22 @@ def _split_by_sizes(value: Code, num_or_size_splits: Any, axis: Any = 0) -> Any:
     return ops.split_equally(value, count=num_or_size_splits, axis=axis)
 
 
-def _pad(x: Code, paddings: Any, kind: Any, value: Any) -> Any:
+def padded(x: Code, paddings: Any, how: str, value: Any) -> Any:
+    """Padding that leaves batch and channels alone is spatial, and so fits either layout."""
     pairs = tuple(map(tuple, paddings if isinstance(paddings, tuple | list) else fixed(paddings)))
+    if len(pairs) in (4, 5) and same((pairs[0], pairs[-1]), ((0, 0), (0, 0))):
+        spatial = {"rank": len(pairs) - 2, "amounts": pairs[1:-1], "channels_last": True}
+        if how == "constant" and same(value, 0):
+            return ops.pad_spatial(x, **spatial)
+        if how != "symmetric":
+            return ops.extend_spatial(x, mode=how, value=value, **spatial)
+    return ops.pad_axes(x, amounts=pairs, mode=how, value=value)
+
+
+def _pad(x: Code, paddings: Any, kind: Any, value: Any) -> Any:
     chosen = fixed(kind).lower()
     require("mode", chosen, "constant", "reflect", "symmetric")
-    return ops.pad_axes(x, amounts=pairs, mode=chosen, value=value)
+    return padded(x, paddings, chosen, value)
 
 
 reads("tf.pad")(
@@ -169,6 +180,7 @@ reads("tf.range")(lambda start, limit=None, delta=1, dtype=None: arange(start, l
 def _layer_normalization(
     x: Code, gamma: Any = None, beta: Any = None, axis: Any = -1, epsilon: Any = None
 ) -> Any:
-    require("axis", axis, -1)
+    axes = as_tuple(fixed(axis))
+    require("axis", axes, -1, tuple(range(-len(axes) if isinstance(axes, tuple) else -1, 0)))
     epsilon = 1e-7 if epsilon is None else epsilon
-    return ops.normalize_features(x, gamma, beta, axis=-1, epsilon=epsilon)
+    return ops.normalize_features(x, gamma, beta, axis=axes, epsilon=epsilon)

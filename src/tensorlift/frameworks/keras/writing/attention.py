@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import ast
-from pathlib import Path
 from typing import Any
 
 from tensorlift.errors import UnsupportedError
+from tensorlift.frameworks.keras.writing.names import attention_helpers as helpers
 from tensorlift.frameworks.keras.writing.names import helpers as general
 from tensorlift.frameworks.keras.writing.names import layers, writes, writes_layer
 from tensorlift.passes.references import References
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import OMIT, Code, Helpers, from_node, is_static, same, to_node, unless
+from tensorlift.pivot.code import OMIT, Code, from_node, is_static, same, to_node, unless
 from tensorlift.pivot.definitions import attributes_of
 from tensorlift.pivot.evidence import known, was
 from tensorlift.pivot.info import clone, info, inherit
 from tensorlift.pivot.models import Program
 from tensorlift.pivot.nodes import Apply, NewLayer
 from tensorlift.pivot.statements import parameters
-
-helpers = Helpers(Path(__file__).with_name("attention_helpers.py"))
 
 
 @writes(ops.attend)
@@ -157,7 +155,12 @@ def make_stacked_blocks(program: Program) -> None:
             stack.set("block", ast.Lambda(parameters([]), to_node(general.clone(given))))
         elif not isinstance(references.parents[block], ast.Lambda):
             info(block).site = None  # Its weights are the stack's.
-            references.replace(block, ast.Lambda(parameters([]), block))
+            maker = ast.Lambda(parameters([]), block)
+            if len(targets) == 1 and references.uses(targets[0]) == [given]:
+                references.block_of(statement := references.statement(block)).remove(statement)
+                stack.set("block", maker)
+            else:
+                references.replace(block, maker)
 
 
 def _skips_padding(

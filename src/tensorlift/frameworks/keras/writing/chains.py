@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from tensorlift.frameworks.keras.writing.attention import helpers as attention_helpers
-from tensorlift.frameworks.keras.writing.names import helpers
+from tensorlift.frameworks.keras.writing.names import attention_helpers, helpers
 from tensorlift.passes.references import References
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code, to_node

@@ -7,7 +7,9 @@ import keras
 from keras import layers, ops
 
 
-def pool_padding(x: Any, kernel: Any, stride: Any, padding: Any, ceil_mode: bool) -> list[Any]:
+def pool_padding(
+    x: Any, kernel: Any, stride: Any, padding: Any, ceil_mode: bool = False
+) -> list[Any]:
     """The cells to add around each axis. `ceil_mode` lets a last, partial window hang over."""
     amounts = [(0, 0)]
     for size, window, step, pad in zip(x.shape[1:-1], kernel, stride, padding):

@@ -11,6 +11,7 @@ keras = module("keras")
 layers = member("keras", "layers")
 keras_ops = member("keras", "ops")
 helpers = Helpers(Path(__file__).with_name("helpers.py"))
+attention_helpers = Helpers(Path(__file__).with_name("attention_helpers.py"))
 sequence_helpers = Helpers(Path(__file__).with_name("sequence_helpers.py"))
 spatial_helpers = Helpers(Path(__file__).with_name("spatial_helpers.py"))
 

@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 from tensorlift.frameworks.keras.writing.names import helpers, keras, keras_ops, writes
+from tensorlift.lifting.rules import shifted
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import OMIT, Code, from_node, same, to_node, type_of, unless
 from tensorlift.pivot.evidence import compact, entries, examples, fixed, was
@@ -67,6 +68,7 @@ writes(ops.log_softmax)(
     lambda x, axis: keras_ops.log_softmax(x, axis=unless(_from_end(x, axis), -1))
 )
 writes(ops.normalize)(lambda x, axis, epsilon: helpers.normalize(x, axis, unless(epsilon, 1e-12)))
+writes(ops.rescale)(lambda x, scale, offset: shifted(x, scale, offset))
 writes(ops.cast)(lambda x, dtype: keras_ops.cast(x, dtype))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from tensorlift.frameworks.torch.writing.names import F, dtype_of, helpers, torch, writes
 from tensorlift.passes.references import References
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import OMIT, Code, same, to_node, unless, variable
+from tensorlift.pivot.code import OMIT, Code, same, to_node, type_of, unless, variable
 from tensorlift.pivot.definitions import is_op
 from tensorlift.pivot.evidence import fixed, was
 from tensorlift.pivot.info import TensorType, info
@@ -187,6 +187,12 @@ def _arange(*, start: Any, stop: Any, step: Any, dtype: Any, device: Any = OMIT)
 
 @writes(ops.noise)
 def _noise(*, shape: Any, distribution: str, device: Any = OMIT) -> Any:
+    whole = to_node(shape)
+    like = (
+        type_of(whole.operands[0]) if isinstance(whole, Op) and is_op(whole, ops.shape_of) else None
+    )
+    if like and like.dtype == "float32":
+        return ops.noise_like(whole.operands[0], distribution=distribution)  # type: ignore[attr-defined]
     return (torch.randn if distribution == "normal" else torch.rand)(*sizes(shape), device=device)
 
 

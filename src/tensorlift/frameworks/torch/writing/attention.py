@@ -44,10 +44,12 @@ def _names(layer: NewLayer) -> dict[str, str]:
 
 
 @writes_layer(ops.split_attention)
-def _attention(*, width: Any, heads: Any, rate: Any, bias: Any, batch_first: Any) -> Any:
+def _attention(
+    *, width: Any, heads: Any, rate: Any, bias: Any, batch_first: Any, widths: Any = (OMIT, OMIT)
+) -> Any:
     return nn.MultiheadAttention(
-        width, heads, dropout=unless(rate, 0), bias=unless(bias, True),
-        batch_first=unless(batch_first, False),
+        width, heads, dropout=unless(rate, 0), bias=unless(bias, True), kdim=widths[0],
+        vdim=widths[1], batch_first=unless(batch_first, False),
     )  # fmt: skip
 
 

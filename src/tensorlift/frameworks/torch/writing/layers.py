@@ -8,8 +8,11 @@ from typing import Any
 
 from tensorlift.frameworks.torch.writing.names import helpers, nn, spatial_helpers, writes_layer
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import OMIT, Code, conditional, is_static, same, unless
-from tensorlift.pivot.evidence import compact, entries, known, was
+from tensorlift.pivot.code import OMIT, Code, conditional, is_static, same, to_node, unless
+from tensorlift.pivot.definitions import attributes_of
+from tensorlift.pivot.evidence import compact, entries, examples, known, was
+from tensorlift.pivot.info import info
+from tensorlift.pivot.nodes import NewLayer
 from tensorlift.pivot.notes import note
 
 for _definition, _name in {
@@ -25,6 +28,13 @@ writes_layer(ops.gelu)(
         approximate=unless(conditional(approximate, "tanh", "none"), "none")
     )
 )
+for _definition, _name in {
+    ops.threshold: "Threshold", ops.celu: "CELU", ops.hard_shrink: "Hardshrink", ops.glu: "GLU",
+    ops.soft_shrink: "Softshrink", ops.tanh_shrink: "Tanhshrink", ops.unflatten: "Unflatten",
+}.items():  # fmt: skip
+    writes_layer(_definition)(
+        functools.partial(lambda name, **given: getattr(nn, name)(*given.values()), _name)
+    )
 writes_layer(ops.elu)(lambda alpha: nn.ELU(unless(alpha, 1)))
 writes_layer(ops.leaky_relu)(lambda slope: nn.LeakyReLU(unless(slope, 0.01)))
 writes_layer(ops.softmax)(
@@ -53,6 +63,39 @@ writes_layer(ops.transpose)(lambda perm: helpers.Permute(*perm))
 writes_layer(ops.reshape_rows)(lambda shape: helpers.Reshape(shape))
 writes_layer(ops.recurrent_steps)(lambda: helpers.Steps())
 writes_layer(ops.recurrent_summary)(lambda cell, bidirectional: helpers.FinalState())
+
+
+def fuse(first: NewLayer, second: NewLayer) -> bool:
+    """Takes the padding before a convolution into it, and the cropping after a transposed one."""
+    one, other = attributes_of(first), attributes_of(second)
+    if first.definition is ops.pad_spatial and second.definition in (ops.conv, ops.depthwise_conv):
+        pairs = _pairs(one)
+        even = all(
+            same(before, after) and min(examples(before), default=-1) >= 0
+            for before, after in pairs
+        )
+        if not even or not same(other["padding"], "valid"):
+            return False
+        first.definition, first.attributes = second.definition, second.attributes
+        info(first).site, info(first).origin = info(second).site, info(second).origin
+        first.set("padding", to_node(compact(tuple(before for before, _ in pairs))))
+        return True
+    if first.definition is not ops.conv_transpose or second.definition is not ops.pad_spatial:
+        return False
+    pairs, extra = _pairs(other), entries(one["output_padding"], one["rank"])
+    stride = entries(one["stride"], one["rank"])
+    if not same(one["padding"], "valid") or not is_static([pairs, extra, stride]):
+        return False
+    extra = tuple(more + after - before for more, (before, after) in zip(extra, pairs))
+    if any(before > 0 for before, _ in pairs) or not all(0 <= a < b for a, b in zip(extra, stride)):
+        return False
+    first.set("padding", to_node(compact(tuple(-before for before, _ in pairs))))
+    first.set("output_padding", to_node(compact(extra)))
+    return True
+
+
+def _pairs(padding: dict[str, Any]) -> tuple[Any, ...]:
+    return tuple(entries(amount, 2) for amount in entries(padding["amounts"], padding["rank"]))
 
 
 def ranked(name: str, rank: int) -> Any:
@@ -94,6 +137,8 @@ def _conv(
     kernel, stride, dilation, before = compact(kernel), compact(stride), compact(dilation), []
     if isinstance(known(padding), Code) and was(padding, str) and same(known(stride), 1):
         pass  # Without a stride, PyTorch knows the modes by the same names.
+    elif not was(padding, str):
+        padding = compact(padding)
     elif padding == "causal":
         before, padding = [nn.ZeroPad1d((_history(kernel, dilation), 0))], 0
     elif padding == "same" and same(kernel, 1):
@@ -127,7 +172,7 @@ def _conv_transpose(
     output_padding: Any, bias: Any, channels_last: bool,
 ) -> Any:  # fmt: skip
     after = []
-    if padding == "same":
+    if is_same_padding(padding):
         excess = [k - s for k, s in zip(entries(kernel, rank), entries(stride, rank))]
         padding = compact(tuple(cells // 2 for cells in excess))
         odd = tuple((0, -(cells % 2)) for cells in excess)
@@ -276,6 +321,9 @@ def _pool(
     count_padding: Any = True, channels_last: bool,
 ) -> Any:  # fmt: skip
     kind, kernel, stride = ranked(name, rank), compact(kernel), compact(stride)
+    sizes = entries(kernel, rank)
+    if is_same_padding(padding) and same(stride, 1) and is_static(sizes) and math.prod(sizes) % 2:
+        padding = tuple(size // 2 for size in sizes)
     if not is_same_padding(padding):
         return kind(kernel, **pool_options(kernel, stride, padding, ceil_mode, count_padding))
     pool = kind(kernel, stride=unless(stride, kernel))

@@ -29,7 +29,7 @@ from tensorlift.frameworks.torch.writing.names import (
 from tensorlift.frameworks.torch.writing.updates import assign_in_place
 from tensorlift.frameworks.torch.writing.weights import adapt_weights
 from tensorlift.frameworks.torch.writing.wrapping import defer_layers, wrap_steps
-from tensorlift.passes.chains import apply_at_call_sites, dissolve_series
+from tensorlift.passes.chains import apply_at_call_sites, dissolve_series, join_neighbours
 from tensorlift.passes.references import References
 from tensorlift.passes.tidying import free_reserved_names
 from tensorlift.pivot import ops
@@ -66,6 +66,7 @@ def write_model(program: Program) -> None:
     """Lowers `program` to plain Python."""
     taken = {*dir(real_nn.Module()), "training"}
     free_reserved_names(program, taken.__contains__, "PyTorch")
+    _fuse_paddings(program)
     apply_at_call_sites(program, _belongs_at_call_site)
     _register_attributes(References(program))
     references = References(program)
@@ -80,6 +81,19 @@ def write_model(program: Program) -> None:
     dissolve_series(program)
     _Containers(masked).visit(program.tree)
     _add_loader(program, lazy)
+
+
+def _fuse_paddings(program: Program) -> None:
+    """A chain that held only a convolution and its padding is then no chain any more."""
+    chains = (node for node in ast.walk(program.tree) if isinstance(node, NewChain))
+    pairs = [chain for chain in chains if len(chain.items) == 2 and chain.kind == "container"]
+    dissolve_series(program)
+    join_neighbours(program, layers.fuse)
+    shortened = [chain for chain in pairs if len(chain.items) == 1]
+    references = References(program) if shortened else None
+    for chain in shortened:
+        if references and len(references.entries(chain) or ()) == 1:
+            chain.kind = "series"
 
 
 def _add_loader(program: Program, lazy: bool) -> None:

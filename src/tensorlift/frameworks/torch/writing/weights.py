@@ -9,6 +9,8 @@ from typing import Any
 
 from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.torch.writing.names import nn, writes, writes_layer
+from tensorlift.lifting.rules import declare_initializers
+from tensorlift.passes.builders.simplifying import lacking
 from tensorlift.passes.references import References
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import (
@@ -27,6 +29,7 @@ from tensorlift.pivot.evidence import is_tensor
 from tensorlift.pivot.info import clone, info, placed
 from tensorlift.pivot.models import COPY_SITE
 from tensorlift.pivot.nodes import NewLayer, Op
+from tensorlift.pivot.notes import translating
 from tensorlift.pivot.statements import as_target, assign, bound_names, evaluate, fresh_name
 
 _CLASSES = {
@@ -68,6 +71,7 @@ def _tied(*, table: Code, bias: Any) -> Any:
 
 def adapt_weights(references: References) -> None:
     """Ties and initializers are statements in PyTorch."""
+    made: list[ast.stmt]
     for node in references.nodes:
         if isinstance(node, NewLayer) and node.definition is ops.tied_dense:
             statement = references.statement(node)
@@ -84,6 +88,10 @@ def adapt_weights(references: References) -> None:
             statement = references.statement(node)
             taken = bound_names(references.function(node) or node)
             made = _initializing(Code(node.operands[0]), taken, **attributes_of(node))
+            if any(isinstance(other, NewLayer) and lacking(other) for other in references.nodes):
+                with translating(info(node).origin):
+                    declare_initializers()  # A lazy layer has no weights to fill yet.
+                made = [] if len(references.block_of(statement)) > 1 else [ast.Pass()]
         else:
             continue
         block = references.block_of(statement)
@@ -125,7 +133,8 @@ def _fills(layer: Code, weight: Any, bias: Any, tested: tuple[str, ...]) -> Iter
 
 
 def _fill(tensor: Code, initializer: Any) -> ast.stmt:
-    name, *args = [initializer] if isinstance(initializer, str) else initializer
+    given: Any = [initializer] if isinstance(initializer, str) else initializer
+    name, *args = given
     if name == "truncated_normal":
         mean, spread = args
         return evaluate(nn.init.trunc_normal_(tensor, *args, mean - 2 * spread, mean + 2 * spread))
