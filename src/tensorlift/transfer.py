@@ -252,7 +252,8 @@ def _parts_by_site(framework: str, model: Any, sites: Sites) -> dict[Hashable, l
                 yield from map(alone, layer.names[1:], found[1:])
                 continue
             live = tuple(weights[name] for name in layer.names)
-            count = len(layer.to_common([*map(runner.read, live)]))
+            # A layer that was thrown away may be lazy still, and so have nothing to read.
+            count = len(layer.to_common([*map(runner.read, live)])) if all(found) else 1
             yield _Part(found, layer.to_common, layer.from_common, count, live)
         yield from (alone(*entry) for entry in own.items() if entry[1] not in counters)
 
