@@ -120,7 +120,7 @@ def choose_lines(graph: Graph, *, everything: bool = False, results: bool = Fals
         overhead = _overhead(node)
         lengths[node] = overhead + shorten(flatten(node.operands), _LONGEST_EXPRESSION - overhead)
 
-    returned = _leaves(graph.results)
+    returned = result_leaves(graph.results)
     shorten(returned, _LONGEST_EXPRESSION - 2 * len(returned))
     # Each result of a gradient gets a line, so that the comments can say where it comes from.
     if results or any(node.provenance.backward for node in graph.nodes):
@@ -130,11 +130,12 @@ def choose_lines(graph: Graph, *, everything: bool = False, results: bool = Fals
     return lines
 
 
-def _leaves(nest: Any) -> list[Value]:
+def result_leaves(nest: Any) -> list[Value]:
+    """The arrays that a function returns, without the containers that are built around them."""
     found: list[Value] = []
     for value in flatten(nest):
         structure = value.op is HOST and value.type is None and not value.name
-        found += _leaves(value.operands) if structure else [value]
+        found += result_leaves(value.operands) if structure else [value]
     return found
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 from tensorlift.errors import UsageError
 from tensorlift.graphs.graph import Graph, Value
+from tensorlift.graphs.inlining import result_leaves
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code, builtin, compare, starred, to_node, variable
 from tensorlift.pivot.sizes import Dimension, Shape, Size, Symbol, substitute, symbols_in
@@ -53,6 +55,13 @@ class Program:
     """For each result that is known to be a gradient, the argument that it belongs to."""
     resized: list[tuple[Any, ...]] = field(default_factory=list)
     """Arguments like `args`, with other values for the free sizes."""
+    primals: list[Value | None] = field(init=False)
+    """`gradients` for each leaf of the result in turn. Unlike that, it outlasts rewriting."""
+
+    def __post_init__(self) -> None:
+        results = result_leaves(self.main.results)
+        counts = Counter(results)  # One value may be the gradient for several arguments.
+        self.primals = [self.gradients.get(x) if counts[x] == 1 else None for x in results]
 
     @property
     def shapes(self) -> list[Shape]:

@@ -35,6 +35,8 @@ from tensorlift.pivot.definitions import Definition
 from tensorlift.pivot.info import Info
 from tensorlift.pivot.statements import fresh_name, read_names
 
+Keys = tuple[Any, ...]
+"""The way to a leaf."""
 Plain = Callable[[Any], Any]
 """The source's arguments as dicts, lists and tuples of NumPy arrays."""
 
@@ -92,8 +94,12 @@ def export(
 ) -> ExportedFunction:
     """The model for the function of `program`, which `tree` defines."""
     name, parts = program.main.name, zip(program.main.parameters, program.arguments, program.args)
+    leaves: dict[Value, Tensor] = {}
     with Builder(name, strict=True) as builder:
-        args = [arg if facts.static else _inputs(value, arg, plain) for value, facts, arg in parts]
+        args = [
+            arg if facts.static else _inputs(value, arg, plain, leaves)
+            for value, facts, arg in parts
+        ]
         result = _function(tree, name, constants)(*args)
         found = [(path, _as_output(leaf)) for path, leaf in _in_order(result, result, ())]
         if not found:
@@ -104,13 +110,11 @@ def export(
         static = {at: args[at] for at, facts in enumerate(program.arguments) if facts.static}
         given = trees.leaves([arg for at, arg in enumerate(args) if at not in static])
         inputs = [(str(x.value.name), x.dtype) for x in given]
-        model = builder.finish(_named_outputs(found, {name for name, _ in inputs}))
+        model = builder.finish(_named_outputs(found, program, leaves))
     return ExportedFunction(model, plain, static, inputs, _numbered(result))
 
 
-def _in_order(
-    original: Any, plain: Any, path: tuple[Any, ...]
-) -> Iterator[tuple[tuple[Any, ...], Any]]:
+def _in_order(original: Any, plain: Any, path: Keys) -> Iterator[tuple[Keys, Any]]:
     """The leaves of `plain` with their keys, in JAX's order, which keeps an ordered dict's own."""
     if isinstance(plain, Mapping):
         keys = [*original] if isinstance(original, OrderedDict) else trees.sorted_keys(plain)
@@ -137,16 +141,16 @@ def _numbered(result: Any) -> Any:
     return trees.with_leaves(result, np.argsort(order).tolist())
 
 
-def _inputs(parameter: Value, example: Any, plain: Plain) -> Any:
-    """An argument with a new input for each of its leaves."""
+def _inputs(parameter: Value, example: Any, plain: Plain, made: dict[Value, Tensor]) -> Any:
+    """An argument with a new input for each of its leaves, which is also added to `made`."""
     values: list[Value] = [parameter] if parameter.type else parameter.attributes.get("leaves", [])
-    numbered, tensors = _positions(plain(example)), {}
+    numbered = _positions(plain(example))
     for path, position in _in_order(example, numbered, (parameter.name,)):
         leaf = values[position]
         # A node that only JAX knows is a list here, but its leaves remember their keys.
         keys = (*path[:-1], leaf.hint) if leaf.op is OUTPUT and leaf.hint != "leaf" else path
-        tensors[position] = current_builder().input(_joined(keys), leaf.shape, leaf.dtype)
-    return trees.map_leaves(tensors.__getitem__, numbered)
+        made[leaf] = current_builder().input(_joined(keys), leaf.shape, leaf.dtype)
+    return trees.map_leaves(lambda position: made[values[position]], numbered)
 
 
 def _joined(keys: Sequence[Any]) -> str:
@@ -160,15 +164,20 @@ def _as_output(leaf: Any) -> Tensor:
 
 
 def _named_outputs(
-    found: Sequence[tuple[tuple[Any, ...], Tensor]], inputs: set[str]
+    found: Sequence[tuple[Keys, Tensor]], program: Program, inputs: Mapping[Value, Tensor]
 ) -> dict[str, Tensor]:
-    """The outputs under their keys, or else under the variables that held them."""
+    """Each output, named after the input whose gradient it is, its keys or its variable."""
     variables, named = current_builder().names.variables, dict[str, Tensor]()
-    for path, tensor in found:
-        name, keys = variables.get(tensor.value, ""), [key for key in path if isinstance(key, str)]
-        if not name or (keys and keys[-1] not in name):
-            name = _joined(path if keys and isinstance(path[0], str) else ("output", *path))
-        named[fresh_name(f"new_{name}" if name in inputs else name, {*inputs, *named})] = tensor
+    taken = {str(tensor.value.name) for tensor in inputs.values()}
+    primals = program.primals if len(program.primals) == len(found) else [None] * len(found)
+    for (path, tensor), primal in zip(found, primals):
+        name = variables.get(tensor.value)
+        if primal in inputs:
+            name = f"d_{inputs[primal].value.name}"
+        elif any(isinstance(key, str) for key in path):
+            name = _joined([*itertools.dropwhile(lambda key: not isinstance(key, str), path)])
+        name = name or _joined(("output", *path))
+        named[fresh_name(f"new_{name}" if name in taken else name, {*taken, *named})] = tensor
     return named
 
 
@@ -190,11 +199,13 @@ class _FunctionEvaluator(Evaluator):
     ) -> Any:
         result = super().apply(definition, details, *operands, **attributes)
         stated = details.type
-        if not isinstance(result, Tensor) or stated is None or stated.shape == result.shape:
-            return result
+        if not isinstance(result, Tensor) or stated is None or stated.rank != result.ndim:
+            return result  # A rolled-up loop, or a function for `fold`, serves several ranks.
         # The trace knows how a free size follows from the inputs, where a rule left it open.
         pairs = zip(stated.shape, result.shape, strict=True)
         sizes = [own if size is None or isinstance(own, int) else size for size, own in pairs]
+        if tuple(sizes) == result.shape:
+            return result
         return current_builder().tensor(result.value, sizes, result.dtype)
 
     def tensors_in(self, name: str, value: Any) -> list[tuple[str, Tensor]]:

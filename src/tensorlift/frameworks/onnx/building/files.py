@@ -59,7 +59,8 @@ def as_text(model: ir.Model, most_elements: int = _MOST_ELEMENTS_IN_TEXT) -> str
     _drop_repetitions(proto.graph)
     for function in proto.functions:
         _drop_repetitions(function)
-    return "".join(map(_wrapped, onnx.printer.to_text(proto).splitlines()))
+    text = onnx.printer.to_text(proto).replace(" =  {", " = {")
+    return "".join(_wrapped(line.rstrip()) for line in text.splitlines())
 
 
 def _drop_repetitions(graph: onnx.GraphProto | onnx.FunctionProto) -> None:

@@ -38,7 +38,8 @@ _REDUCTIONS = {"set": None, "add": "add", "multiply": "mul", "min": "min", "max"
 
 def along(x: Tensor, axis: int, entry: Any) -> Tensor:
     """`x`, indexed along one axis."""
-    return write_index(x, (*[slice(None)] * (axis % x.ndim), entry))
+    part: Tensor = x[(*[slice(None)] * (axis % x.ndim), entry)]
+    return part
 
 
 def _is_whole(entry: Any) -> bool:

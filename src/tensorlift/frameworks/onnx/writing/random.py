@@ -6,12 +6,16 @@ from typing import Any
 
 from tensorlift.frameworks.onnx.building import Tensor, as_tensor, build, cast, helper, writes
 from tensorlift.frameworks.onnx.building.dtypes import width
+from tensorlift.frameworks.onnx.writing.indexing import along
 from tensorlift.frameworks.onnx.writing.shapes import positions
 from tensorlift.pivot import ops
+from tensorlift.pivot.ops.inference import replaced
 from tensorlift.pivot.sizes import element_count
 
 _PARITY = 0x1BD11BDA
 _TURNS = (17, 29, 16, 24), (13, 15, 26, 6)
+_PHILOX_FACTORS = 0xD2511F53, 0xCD9E8D57
+_PHILOX_STEPS = 0x9E3779B9, 0xBB67AE85
 
 
 @helper
@@ -87,3 +91,53 @@ def write_random_bits(key: Tensor, *, shape: Any, dtype: str, partitionable: boo
     else:
         bits = build.reshape(build.bitcast(words, dtype=dtype), shape=(*batch, -1))[..., :count]
     return build.reshape(bits, shape=(*batch, *shape))
+
+
+def _words(x: Tensor) -> tuple[Any, Any]:
+    """The low and the high half of `uint64`s."""
+    return cast(x, "uint32"), cast(build.shift_right_logical(x, 32), "uint32")
+
+
+@helper
+def philox(a: Tensor, b: Tensor, c: Tensor, d: Tensor, key_low: Tensor, key_high: Tensor) -> Any:
+    for _ in range(10):
+        left, right = (_words(cast(x, "uint64") * by) for x, by in zip((a, c), _PHILOX_FACTORS))
+        a, b, c, d = right[1] ^ b ^ key_low, right[0], left[1] ^ d ^ key_high, left[0]
+        key_low, key_high = key_low + _PHILOX_STEPS[0], key_high + _PHILOX_STEPS[1]
+    return a, b, c, d
+
+
+def _philox_bits(seed: Tensor, counter: Tensor, shape: Any, wide: bool) -> tuple[Any, Any]:
+    count, each = element_count(shape), 2 if wide else 4
+    blocks = (count + each - 1) // each
+    low = counter + cast(positions(blocks), "uint64")
+    a, b, c, d = philox(*_words(low), *_words(seed + (low < counter)), *_words(seed))
+    words = build.stack([_joined(b, a), _joined(d, c)] if wide else [a, b, c, d], axis=-1)
+    return blocks, build.reshape(words, shape=(-1,))[:count]
+
+
+def _threefry_bits(seed: Tensor, counter: Tensor, shape: Any, wide: bool) -> tuple[Any, Any]:
+    sizes = shape or (1,)
+    # A hash gives two words, which become neighbours along the first even axis or the longest.
+    axis = next((at for at, size in enumerate(sizes) if size % 2 == 0), sizes.index(max(sizes)))
+    half = sizes[axis] if wide else (sizes[axis] + 1) // 2
+    hashes = replaced(sizes, axis, half)
+    counts = build.reshape(cast(positions(element_count(hashes)), "uint64"), shape=hashes)
+    first, second = threefry(*_words(seed), *_words(counter + counts))
+    if wide:
+        return element_count(hashes), _joined(second, first)
+    both = build.stack([first, second], axis=axis + 1)
+    both = build.reshape(both, shape=replaced(sizes, axis, 2 * half))
+    return element_count(hashes), along(both, axis, slice(sizes[axis]))
+
+
+@writes(ops.generate_bits)
+def write_generate_bits(state: Tensor, *, shape: Any, dtype: str, algorithm: str) -> Any:
+    if algorithm == "three_fry" and not all(isinstance(size, int) for size in shape):
+        return NotImplemented
+    seed, counter = build.bitcast(build.reshape(state, shape=(2, -1)), dtype="uint64")
+    # XLA's default is Philox on CPUs and GPUs.
+    generate = _threefry_bits if algorithm == "three_fry" else _philox_bits
+    used, bits = generate(seed, counter, tuple(shape), width(dtype) == 64)
+    advanced = build.bitcast(build.stack([seed, counter + used], axis=0), dtype=state.dtype)
+    return build.reshape(advanced, shape=state.shape), cast(build.reshape(bits, shape=shape), dtype)

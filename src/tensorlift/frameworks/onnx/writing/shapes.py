@@ -59,9 +59,9 @@ def restore_axes(x: Tensor, order: Sequence[int]) -> Tensor:
     return write_transpose(x, perm=tuple(np.argsort(order)))
 
 
-def positions(count: Dimension) -> Tensor:
-    """The `int64` vector from zero up to `count`."""
-    return write_arange(start=0, stop=count, step=1, dtype="int64")
+def positions(count: Dimension, step: int = 1) -> Tensor:
+    """An `int64` vector of `count` numbers from zero on."""
+    return write_arange(start=0, stop=count * step, step=step, dtype="int64")
 
 
 def _is_literal(x: Tensor) -> bool:
@@ -190,8 +190,10 @@ def write_arange(*, start: Any, stop: Any, step: Any, dtype: str | None) -> Tens
         count = max(math.ceil((stop - start) / step), 0)
         if count <= LONGEST_LITERAL:
             return constant(start + step * np.arange(count), dtype)
-    elif is_whole and isinstance(start, int | Size) and isinstance(stop, int | Size) and step == 1:
-        count = stop - start
+    elif all(isinstance(bound, int | Size) for bound in bounds):
+        count = (
+            (stop + step - 1) // step if start == 0 and isinstance(step, int) and step > 0 else None
+        )
     exact = ("int32" if dtype == "int32" else "int64") if is_whole else "float64"
     return cast(node("Range", *(as_tensor(b, exact) for b in bounds), shape=(count,)), dtype)
 

@@ -94,8 +94,8 @@ def _windows(
     inner: list[int] = []
     for axis, (_, cells, stride, gap) in enumerate(steps):
         if (cells, stride) != (1, 1):
-            starts = build.expand_dims(positions(counts[axis]) * stride, axis=1)
-            x = along(x, axis + len(inner), starts + positions(cells) * gap)
+            starts = build.expand_dims(positions(counts[axis], stride), axis=1)
+            x = along(x, axis + len(inner), starts + positions(cells, gap))
             inner.append(axis + len(inner) + 1)
     return build.reshape(move_axes(x, inner, len(counts)), shape=shape)
 
