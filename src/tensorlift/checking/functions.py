@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,7 @@ Values = Sequence[np.ndarray]
 _COARSE = ("float16", "bfloat16")
 _MOST_SIZES = 3
 _DISTURBED_RUNS = 8
+_DIFFERENTIATING = ("torch", "tensorflow")
 _STABILIZED = "stable where the source overflows or cancels"
 
 
@@ -54,6 +55,8 @@ class FunctionPair:
     """The translation was asked to be finite and exact where the original is not."""
     resized: Sequence[Sequence[Any]] = ()
     """Arguments of other shapes, at which the translation is meant to hold too."""
+    declared: Collection[str] = ()
+    """The topics of the differences that the translation has declared."""
 
 
 def check_functions(pair: FunctionPair, *, float64: bool = False) -> list[Check]:
@@ -155,9 +158,12 @@ class _Checker:
     def gradients(self) -> Check | None:
         """A translation into the same primitives has the same gradients, custom rules aside."""
         pair, traits = self.pair, self.traits
-        custom = traits.custom_derivatives and pair.target == pair.source and not pair.stabilized
+        custom = traits.custom_derivatives and pair.target == pair.source
+        # Only JAX's functions are sure to be differentiable through the gradients that they take.
+        crosses = pair.source == "jax" and pair.target in _DIFFERENTIATING
+        wanted = pair.by_hand or ((custom or crosses) and not pair.stabilized)
         outputs = trees.leaves(self.expected)
-        if not (pair.by_hand or custom) or traits.communicates or traits.decompositions:
+        if not wanted or traits.communicates or traits.decompositions:
             return None
         if not any(map(is_real, self.values)) or not any(map(is_real, outputs)):
             return None
@@ -166,7 +172,23 @@ class _Checker:
             for leaf in outputs
         ]
         # Each value moves by itself, away from the ties and kinks at which gradients are a choice.
-        values = [self._nudged(value) for value in self.values]
+        careful = traits.has_domain and not pair.by_hand
+        values = [self._nudged(value, careful) for value in self.values]
+        check = self._gradients_at(values, cotangents)
+        if check.verdict is not Verdict.FAILED or not crosses or pair.by_hand:
+            return check
+        if careful:  # Scaling has kept them.
+            values = [self._nudged(value, careful=False) for value in self.values]
+            if self._gradients_at(values, cotangents).verdict in (Verdict.PASSED, Verdict.DECLARED):
+                reason = "they differ only at ties and kinks"
+                return Check("gradients", Verdict.DECLARED, reason, check.difference)
+        if "derivative-rule" in pair.declared and check.difference is not None:
+            reason = "a derivative rule is not carried over"
+            return Check("gradients", Verdict.DECLARED, reason, check.difference)
+        return check
+
+    def _gradients_at(self, values: Values, cotangents: Sequence[np.ndarray | None]) -> Check:
+        traits = self.traits
         try:
             expected = self.source.gradients(values, cotangents)
         except Exception as error:
@@ -190,6 +212,11 @@ class _Checker:
 
         label = "the gradient of argument leaf "
         outcome = compare(expected, actual, reruns, label=label, precision=self.precision)
+        if outcome.problem and "symmetric-gradient" in self.pair.declared:
+            wanted, got = _symmetric(expected), _symmetric(actual)
+            if not compare(wanted, got, lambda: [*map(_symmetric, reruns())]).problem:
+                reason = "those of square matrices agree in their symmetric parts"
+                return Check("gradients", Verdict.DECLARED, reason, outcome.difference)
         return outcome.as_check("gradients")
 
     def double_precision(self) -> Check:
@@ -304,10 +331,10 @@ class _Checker:
     def _jittered(self, values: Values) -> Values:
         return [jitter(value, self.random) for value in values]
 
-    def _nudged(self, value: np.ndarray) -> np.ndarray:
+    def _nudged(self, value: np.ndarray, careful: bool) -> np.ndarray:
         if not is_real(value):
             return value
-        if self.traits.has_domain and not self.pair.by_hand:
+        if careful:
             return _scaled(value)
         step = 0.01 * self.random.uniform(0.5, 1, value.shape)
         return np.asarray(value * (1 - step) + step * (value == 0)).astype(value.dtype)
@@ -350,6 +377,12 @@ def _scaled(value: np.ndarray) -> np.ndarray:
         return value ^ np.uint32(1)
     flat = value.ravel()
     return value if np.array_equal(flat, np.sort(flat)) else np.roll(value, 1, axis=0)
+
+
+def _symmetric(values: Values) -> Values:
+    """The values, with each square matrix of floats as its symmetric part."""
+    squares = (x.ndim > 1 and x.shape[-1] == x.shape[-2] and is_real(x) for x in values)
+    return [(x + x.swapaxes(-1, -2)) / 2 if square else x for x, square in zip(values, squares)]
 
 
 def _if_near(other: np.ndarray, wanted: np.ndarray) -> np.ndarray:

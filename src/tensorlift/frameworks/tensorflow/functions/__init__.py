@@ -32,6 +32,7 @@ from tensorlift.printing.eager.lowering import FrameworkLowering
 from tensorlift.printing.operators import OPERATOR_RULES
 
 DIFFERENTIATES = True
+COMPOSITES = named("gelu silu softplus floor_divide remainder")
 
 _PRODUCTS = named("matmul einsum outer")
 _NEED_WIDE_INTEGERS = _PRODUCTS | named("power tile")

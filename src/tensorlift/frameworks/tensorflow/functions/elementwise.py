@@ -25,7 +25,8 @@ from tensorlift.printing.operands import number_in
 arithmetic = helpers_in("arithmetic")
 
 _IN_TF = "floor square sqrt exp sin cos tan sinh cosh tanh sigmoid stop_gradient"
-_IN_MATH = "ceil rsqrt expm1 log log1p erf erfc erfinv digamma real imag softplus softsign"
+_IN_MATH = "ceil rsqrt expm1 log log1p erf erfc erfinv real imag softplus softsign"
+_INVERTED = "sin cos tan sinh cosh tanh"
 _RENAMED = {
     "absolute": tf.abs,
     "isnan": tf.math.is_nan,
@@ -35,14 +36,11 @@ _RENAMED = {
     "i0e": tf.math.bessel_i0e,
     "i1e": tf.math.bessel_i1e,
     "conjugate": tf.math.conj,
-    **{
-        f"arc{name}": getattr(tf, f"a{name}")
-        for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
-    },
+    **{f"arc{name}": getattr(tf, f"a{name}") for name in _INVERTED.split()},
     **{name: getattr(tf, name) for name in _IN_TF.split()},
     **{name: getattr(tf.math, name) for name in _IN_MATH.split()},
     **{name: getattr(tf.nn, name) for name in ("relu", "relu6", "silu", "selu")},
-    **{name: getattr(arithmetic, name) for name in ("cbrt", "count_leading_zeros")},
+    **{name: getattr(arithmetic, name) for name in ("cbrt", "digamma", "count_leading_zeros")},
 }
 
 

@@ -74,10 +74,12 @@ def write_lookup(
 def write_update(
     x: Code, entries: Code, values: Code, *, combine: str, mode: str, wrap: bool, unique: bool
 ) -> Code:
-    index = index_argument(_held(x, entries, mode == "clip", wrap))
-    wraps = unless(wrap or mode == "clip", True)
+    held = _held(x, entries, mode == "clip", wrap)
+    index, wraps = index_argument(held), unless(wrap or mode == "clip", True)
     if combine == "subtract":
         combine, values = "add", ops.negative(scalar(values, dtype_in(x)))
+    if combine == "add" and only_array_axis(index_entries(entries)) == 0:
+        return indexing.add_rows(x, held[0], bare(values), wrap=wraps)
     if combine in ("set", "add"):
         return getattr(indexing, f"{combine}_at")(x, index, bare(values), wrap=wraps)
     return indexing.scatter_at(_SCATTERS[combine], x, index, bare(values), wrap=wraps)

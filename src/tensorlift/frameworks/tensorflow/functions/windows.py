@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorlift.frameworks.tensorflow.functions.table import REDUCERS, helpers_in, tf, writes
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import OMIT, Code, module, type_of, unless
+from tensorlift.pivot.code import OMIT, Code, type_of, unless
 from tensorlift.pivot.evidence import compact
 from tensorlift.printing.eager import composites
 from tensorlift.printing.eager.composites import is_natural, neutral_of, padded, rearranged
@@ -111,9 +111,7 @@ def write_window_reduce(
     if averages:
         sizes = window[1:-1]
         return tf.nn.avg_pool(x, compact(sizes), compact(strides[1:-1]), "VALID") * math.prod(sizes)
-    # `tf.nn.max_pool` would pass over a NaN.
-    parts = composites.window_parts(x, window, strides, window_dilation)
-    return module("functools").reduce(REDUCERS[reducer], parts)
+    return windows.pool(REDUCERS[reducer], x, window, strides, unless_all(window_dilation, 1))
 
 
 writes.table.update(composites.pooling_derivatives(windows))

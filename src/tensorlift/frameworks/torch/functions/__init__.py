@@ -35,6 +35,7 @@ from tensorlift.printing.lowering import Rule
 from tensorlift.printing.operands import is_number
 
 DIFFERENTIATES = True
+COMPOSITES = named("gelu silu softplus floor_divide remainder")
 
 _PRODUCTS = named("matmul einsum outer")
 # PyTorch only stores and moves unsigned integers of 16 bits or more. These wrap around alike

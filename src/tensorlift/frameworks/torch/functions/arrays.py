@@ -27,6 +27,7 @@ from tensorlift.printing.operands import from_end, number_in, rank_of
 writes.table[ops.split_parts] = lambda x, sizes, axis: x.split(
     list(sizes), dim=unless(from_end(axis, x), 0)
 )
+writes.table[ops.stack] = lambda parts, axis: torch.stack(parts, dim=unless(axis, 0))
 writes.table[ops.squeeze] = lambda x, axis: x.squeeze(from_end(shape_argument(axis), x))
 
 

@@ -32,11 +32,18 @@ arithmetic = helpers_in("arithmetic")
 
 _METHODS = {"float64": "double", "int32": "int", "int64": "long", "bool": "bool"}
 
-for _name in ("exp2", "erfc", "erfinv", "digamma", "nextafter"):
+for _name in ("exp2", "erfc", "erfinv", "nextafter"):
     writes.table[DEFINITIONS[_name]] = getattr(torch, _name)
 for _name in ("gammaln", "gammainc", "gammaincc", "zeta", "i0e", "i1e"):
     writes.table[DEFINITIONS[_name]] = getattr(torch.special, _name)
-for _name in ("cbrt", "population_count", "count_leading_zeros", "gammainc_gradient", "betainc"):
+for _name in (
+    "cbrt",
+    "digamma",
+    "population_count",
+    "count_leading_zeros",
+    "gammainc_gradient",
+    "betainc",
+):
     writes.table[DEFINITIONS[_name]] = getattr(arithmetic, _name)
 writes.table.update(
     {

@@ -72,13 +72,16 @@ def write_take_along(x: Code, indices: Code, *, axis: int, mode: str, fill_value
 def write_update(
     x: Code, entries: Code, values: Code, *, combine: str, mode: str, wrap: bool, unique: bool
 ) -> Code:
-    index = index_argument(_held(x, entries, mode == "clip", wrap))
+    held = _held(x, entries, mode == "clip", wrap)
+    index, axis = index_argument(held), only_array_axis(index_entries(entries))
     if combine == "subtract":
         combine, values = "add", ops.negative(scalar(values, dtype_in(x)))
     one_part = mode in ("clip", "inside") and not array_axes(index_entries(entries))
     if one_part and combine in ("set", "add"):
         return getattr(indexing, f"{combine}_part")(x, index, bare(values))
     wraps = unless(wrap or mode == "clip", True)
+    if combine == "add" and axis is not None:
+        return indexing.add_slices(x, held[axis], bare(values), dim=unless(axis, 0), wrap=wraps)
     if combine in ("set", "add"):
         return getattr(indexing, f"{combine}_at")(x, index, bare(values), wrap=wraps)
     return indexing.reduce_at(x, index, bare(values), _REDUCERS[combine], wrap=wraps)

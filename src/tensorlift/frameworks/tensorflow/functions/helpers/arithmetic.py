@@ -93,6 +93,12 @@ def reduce_precision(x: Any, exponent_bits: int, mantissa_bits: int) -> Any:
     return tf.where(tf.math.is_finite(x), tf.cast(rounded, x.dtype) - (tf.stop_gradient(x) - x), x)
 
 
+def digamma(x: Any) -> Any:
+    """The derivative of the logarithm of the gamma function. It is NaN at every pole."""
+    is_pole = (x <= 0) & (x == tf.floor(x))
+    return tf.where(is_pole, tf.constant(math.nan, x.dtype), tf.math.digamma(x))
+
+
 def gammainc_gradient(a: Any, x: Any) -> Any:
     """The derivative of `tf.math.igamma` with respect to `a`."""
     return tf.raw_ops.IgammaGradA(a=a, x=x)

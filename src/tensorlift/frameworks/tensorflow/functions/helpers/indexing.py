@@ -28,6 +28,14 @@ def take(x: Any, indices: Any, axis: int = 0, fill_value: Any = None, wrap: bool
     return or_else(inside, tf.gather(x, indices, axis=axis), fill_value)
 
 
+def add_rows(x: Any, indices: Any, values: Any, wrap: bool = True) -> Any:
+    """A copy of `x` with `values` added to the rows at `indices` that are in range."""
+    indices, inside = held_within(indices, x.shape[0], wrap)
+    values = tf.broadcast_to(tf.convert_to_tensor(values, x.dtype), indices.shape + x.shape[1:])
+    rows = tf.where(inside, indices, -tf.ones_like(indices))  # A negative segment is dropped.
+    return x + tf.math.unsorted_segment_sum(values, rows, x.shape[0])
+
+
 def flat_positions(x: Any, index: Any, wrap: bool) -> Any:
     """Where each element of `x[index]` lies in the flattened `x`, and which are in range."""
     positions, inside = tf.constant(0, tf.int64), tf.constant(True)

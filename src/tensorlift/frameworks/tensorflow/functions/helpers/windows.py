@@ -1,5 +1,6 @@
 """Padding of every kind, grouped convolution, and the derivatives of pooling."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,11 @@ def grouped_convolution(x: Any, kernel: Any, groups: int, **options: Any) -> Any
     """`tf.nn.convolution` group by group, since on a CPU it has no gradient for several."""
     pairs = zip(tf.split(x, groups, axis=-1), tf.split(kernel, groups, axis=-1))
     return tf.concat([tf.nn.convolution(*pair, **options) for pair in pairs], axis=-1)
+
+
+def pool(combine: Any, x: Any, window: Any, strides: Any, dilation: Any = None) -> Any:
+    """Each window of `x`, reduced by `combine`. Unlike `tf.nn.max_pool`, it keeps a NaN."""
+    return functools.reduce(combine, window_parts(x, window, strides, dilation))
 
 
 def at_pooled(

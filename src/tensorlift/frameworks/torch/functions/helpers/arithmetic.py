@@ -87,11 +87,16 @@ def reduce_precision(x: Any, exponent_bits: int, mantissa_bits: int) -> Any:
     return torch.where(x.isfinite(), rounded.to(x.dtype) - (x.detach() - x), x)
 
 
+def digamma(x: Any) -> Any:
+    """The derivative of the logarithm of the gamma function. It is NaN at every pole."""
+    return torch.where(x == 0, torch.nan, x.digamma())
+
+
 def polygamma(order: Any, x: Any) -> Any:
     """The derivative of `digamma` of a whole order."""
     order = order.detach()
     scale = (2 * (order % 2) - 1) * torch.lgamma(order + 1).exp()
-    return torch.where(order == 0, x.digamma(), scale * torch.special.zeta(order.clamp(1) + 1, x))
+    return torch.where(order == 0, digamma(x), scale * torch.special.zeta(order.clamp(1) + 1, x))
 
 
 def gammainc_gradient(a: Any, x: Any) -> Any:

@@ -28,6 +28,17 @@ def take_along(x: Any, indices: Any, dim: int, fill_value: Any) -> Any:
     return torch.where(inside, x.take_along_dim(indices, dim), fill_value)
 
 
+def add_slices(x: Any, indices: Any, values: Any, dim: int = 0, wrap: bool = True) -> Any:
+    """A copy of `x` with `values` added to the slices at `indices` that are in range."""
+    indices, inside = held_within(indices, x.shape[dim], wrap)
+    before, after = x.shape[:dim], x.shape[dim + 1 :]
+    values = torch.where(inside[(..., *[None] * len(after))], values, x.new_zeros(()))
+    values = values.expand(*before, *indices.shape, *after).reshape(
+        *before, indices.numel(), *after
+    )
+    return x.index_add(dim, indices.flatten(), values)
+
+
 def flat_positions(x: Any, index: Any, wrap: bool) -> Any:
     """Where each element of `x[index]` lies in `x.flatten()`, and which of them are in range."""
     positions, inside = torch.tensor(0, device=x.device), torch.tensor(True, device=x.device)
