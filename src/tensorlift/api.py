@@ -267,6 +267,7 @@ def _check_function(
         return [Check("outputs", Verdict.FAILED, f"the code fails to load: {summarize(error)}")]
     pair = FunctionPair(draft.source, draft.original, draft.target, printed, draft.args)
     pair.static, pair.stabilized, pair.resized = draft.static_argnums, stabilized, draft.resized
+    pair.declared = {note.topic for note in draft.notes if note.kind == "declared"}
     checks = check_functions(pair, float64=float64)
     result.report.first_difference = lines.between_functions(pair, checks[0])
     return checks
