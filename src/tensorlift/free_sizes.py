@@ -102,6 +102,6 @@ def _names(groups: Sequence[tuple[Axis, ...]], example: Sequence[np.ndarray]) ->
         elif len(own) == len(space):
             name = space[own.index(axis)]
         else:
-            name = "sequence" if axis == own[0] and not space else "size"
+            name = "sequence" if axis == own[0] and not space else f"axis_{axis}"
         names |= dict.fromkeys(group, fresh_name(name, {*names.values()}))
     return names

@@ -50,7 +50,7 @@ class Outcome:
         if self.problem:
             return Check(name, Verdict.FAILED, _join(self.problem, what), self.difference)
         if self.noisy:
-            reason = "rounding alone moves the source as much as the two differ"
+            reason = "rounding alone moves one side as much as the two differ"
             return Check(name, Verdict.NOT_CHECKED, _join(reason, what), self.difference)
         left_out = f"{self.swamped} left out as mostly rounding noise" if self.swamped else ""
         reason = _join(describe(self.difference), what, left_out)
@@ -84,11 +84,13 @@ def compare(
     label: str = "output",
     same_integers: bool = False,
     precision: float = 0.0,
+    floor: float = 0.0,
 ) -> Outcome:
     """Compares two trees of arrays.
 
     `reruns` gives the leaves of a few runs of the source that differ only in rounding, and is
     called only if needed. `precision` is the coarsest unit of rounding on the way to the result.
+    `floor` is an absolute error of one side's kernels. It can leave a leaf out, but not pass it.
     """
     wanted, got = dict(trees.named_leaves(expected)), dict(trees.named_leaves(actual))
     if list(wanted) != list(got):
@@ -108,7 +110,9 @@ def compare(
 
         if is_inexact(want):
             problem, difference = _compare_numbers(want, have, others, precision)
-            if not problem and difference.noise and difference.relative > MOST_ROUNDING:
+            if problem and floor and not _compare_numbers(want, have, others, precision, floor)[0]:
+                problem, swamped = None, swamped + 1
+            elif not problem and difference.noise and difference.relative > MOST_ROUNDING:
                 swamped += 1
             else:
                 differences.append((bool(problem), difference))
@@ -184,7 +188,11 @@ def _compare_exactly(
 
 @np.errstate(all="ignore")
 def _compare_numbers(
-    want: np.ndarray, have: np.ndarray, others: Callable[[], list[np.ndarray]], precision: float
+    want: np.ndarray,
+    have: np.ndarray,
+    others: Callable[[], list[np.ndarray]],
+    precision: float,
+    floor: float = 0.0,
 ) -> tuple[str | None, Difference]:
     step = max(unit(want.dtype), precision)
     # Half precision is rounded once, after a sum in single precision, so its errors do not grow.
@@ -200,7 +208,7 @@ def _compare_numbers(
     for group in _groups(want, finite):
         scale = float(np.abs(want[group]).max(initial=0))
         error = float(np.abs(want[group] - have[group]).max(initial=0))
-        tolerance, noise = units * step * scale + smallest, None
+        tolerance, noise = units * step * scale + smallest + floor, None
         if error > tolerance:
             moves = [np.abs(widen(other)[group] - want[group]) for other in others()]
             noise = max(

@@ -182,7 +182,11 @@ class _Checker:
         if self.refusals:
             outcome = Outcome(self.refusals[0])
         tried = [str(next(len(x) for x in inputs if x.ndim)) for inputs, _ in runs]
-        return self.verdict(name, outcome, f"batches of {' and '.join(tried)}")
+        check = self.verdict(name, outcome, f"batches of {' and '.join(tried)}")
+        if check.verdict is Verdict.PASSED and self.pair.declares("squeeze"):
+            reason = f"{check.reason}; a batch of 1 keeps the axis that the source squeezes away"
+            return Check(name, Verdict.DECLARED, reason, check.difference)
+        return check
 
     def sizes(self) -> Check | None:
         """The target may refuse a size that the source leaves free, but not get it wrong."""

@@ -17,7 +17,12 @@ from tensorlift.checking.coverage import Coverage
 from tensorlift.checking.report import FirstDifference, Place
 from tensorlift.drafts import WeightLink
 from tensorlift.errors import UnsupportedError
-from tensorlift.frameworks.installed import GRAPH_FRAMEWORKS, model_probes, model_runner
+from tensorlift.frameworks.installed import (
+    GRAPH_FRAMEWORKS,
+    graph_runner,
+    model_probes,
+    model_runner,
+)
 from tensorlift.frameworks.running import WeightInfo
 from tensorlift.pivot.info import Origin
 from tensorlift.pivot.notes import Note
@@ -46,6 +51,10 @@ class Side:
     @property
     def is_graph(self) -> bool:
         return self.framework in GRAPH_FRAMEWORKS
+
+    @cached_property
+    def noise_floor(self) -> float:
+        return graph_runner(self.framework).noise_floor(self.model) if self.is_graph else 0.0
 
     @cached_property
     def weights(self) -> dict[str, Any]:
@@ -182,8 +191,17 @@ class ModelPair:
             return runs
 
         if self.target.is_graph and len(trees.leaves(actual)) == len(trees.leaves(expected)):
-            actual = trees.with_leaves(expected, trees.leaves(actual))
-        return compare(*unwrapped(expected, actual), reruns)
+            found = trees.leaves(actual)
+            if self.declares("squeeze"):
+                found = [*map(_with_ones_like, found, trees.leaves(expected))]
+            actual = trees.with_leaves(expected, found)
+        floor = max(side.noise_floor for side in (self.source, self.target))
+        return compare(*unwrapped(expected, actual), reruns, floor=floor)
+
+
+def _with_ones_like(array: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """`array` in the shape of `other`, if they differ only in axes of size one."""
+    return array.reshape(other.shape) if array.squeeze().shape == other.squeeze().shape else array
 
 
 def unwrapped(expected: Any, actual: Any) -> tuple[Any, Any]:

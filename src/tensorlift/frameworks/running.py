@@ -166,6 +166,9 @@ class GraphRunner(ModelRunner, Protocol):
     def as_text(self, model: Any) -> str:
         """The graph for people to read."""
 
+    def noise_floor(self, model: Any) -> float:
+        """The error that the runtime's kernels make in a result, however small that is."""
+
 
 class ModelProbes(Protocol):
     def describe(self, model: Any) -> dict[str, WeightInfo]:

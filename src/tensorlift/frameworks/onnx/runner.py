@@ -83,6 +83,12 @@ def open_model(path: Path) -> Model:
     return Model(path)
 
 
+def noise_floor(model: Model) -> float:
+    """onnxruntime computes a sigmoid as 0.5 plus a ratio, so near 0 it keeps the steps of 0.5."""
+    gated = any(node.op_type in ("Sigmoid", "LSTM", "GRU") for node in model.ir.graph.all_nodes())
+    return 2.0**-22 if gated else 0.0
+
+
 def as_text(model: Model) -> str:
     return files.as_text(model.ir, LONGEST_LITERAL)
 

@@ -119,7 +119,7 @@ class Carrier:
             raise _unsteady()
         results = [leaf for slot in self.carried for leaf in trees.leaves(changes[slot])]
         tensors = [x if isinstance(x, Tensor) else number_tensor(x) for x in results]
-        if [x.dtype for x in tensors] != [x.dtype for x in values]:
+        if [(x.shape, x.dtype) for x in tensors] != [(x.shape, x.dtype) for x in values]:
             raise _unsteady()
         return [*tensors, *(changes[slot] for slot in self.appended)]
 

@@ -25,8 +25,10 @@ from tensorlift.pivot.definitions import Definition, is_op
 from tensorlift.pivot.info import Info, clone, info
 from tensorlift.pivot.models import AddLayers, ModelBase, NewChain, NewVariable, Training
 from tensorlift.pivot.nodes import Apply, NewLayer, PivotNode
+from tensorlift.pivot.notes import note, translating
 from tensorlift.pivot.scopes import Scopes
 from tensorlift.pivot.signatures import base_constructor
+from tensorlift.pivot.sizes import Size
 from tensorlift.pivot.statements import assign, read_names
 
 _MODEL = "__model__"
@@ -61,6 +63,8 @@ class ModelEvaluator(Evaluator):
             return self.workshop.copy(operands[0])
         if definition in _JOINS and any(isinstance(part, Collected) for part in operands[0]):
             return _JOINS[definition](operands[0], attributes["axis"])
+        if definition is ops.squeeze and attributes["axis"] is None:
+            _declare_squeeze(operands[0], details)
         settings = {name: plain(value) for name, value in attributes.items()}
         result = super().apply(definition, details, *scalars.beside(operands), **settings)
         return Sizes(wrapped(result)) if definition is ops.shape_of else wrapped(result)
@@ -174,6 +178,12 @@ class ModelEvaluator(Evaluator):
         return stepped and not any(isinstance(x, ast.NamedExpr) for x in ast.walk(node))
 
 
+def _declare_squeeze(x: Tensor, details: Info) -> None:
+    if any(isinstance(size, Size) for size in x.shape):
+        with translating(details.origin):
+            note("declared", "squeeze", "a free axis stays, also where its size happens to be 1")
+
+
 def _compiled(tree: ast.Module | ast.Expression) -> Any:
     mode = "eval" if isinstance(tree, ast.Expression) else "exec"
     return compile(ast.fix_missing_locations(_unplaced(tree)), "<pivot>", mode, dont_inherit=True)
@@ -202,9 +212,15 @@ def _collecting_lists(scopes: Scopes) -> set[ast.AST]:
     found: set[ast.AST] = set()
     for node in scopes.parents:
         match node:
-            case ast.Assign([ast.Name() as target], ast.List()):
-                found |= {target} if all(map(collects, scopes.uses(target))) else set()
-            case ast.Assign([ast.Name() as target], value) if info(value).is_tensor:
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
+                pairs = [*zip(targets, values)]
+            case ast.Assign([target], value):
+                pairs = [(target, value)]
+            case _:
+                continue
+        for target, value in pairs:
+            is_list = isinstance(value, ast.List)
+            if all(map(collects, scopes.uses(target))) if is_list else info(value).is_tensor:
                 found.add(target)
     return found
 

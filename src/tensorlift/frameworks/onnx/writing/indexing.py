@@ -14,6 +14,7 @@ from tensorlift.frameworks.onnx.building import (
     build,
     cast,
     constant,
+    current_builder,
     loop,
     node,
     shape_tensor,
@@ -30,7 +31,7 @@ from tensorlift.frameworks.onnx.writing.shapes import (
 )
 from tensorlift.pivot import ops
 from tensorlift.pivot.ops.inference import replaced
-from tensorlift.pivot.sizes import Dimension
+from tensorlift.pivot.sizes import Dimension, symbols_in
 
 _AFTER_LAST = 2**63 - 1
 _REDUCTIONS = {"set": None, "add": "add", "multiply": "mul", "min": "min", "max": "max"}
@@ -57,7 +58,7 @@ def _spelled_out(x: Tensor, entries: Any) -> tuple[Tensor, list[Any]]:
         if entry is None or entry is ... or isinstance(entry, slice):
             plain.append(entry)
         elif (tensor := as_tensor(entry)).dtype == "bool":
-            plain += node("NonZero", tensor, dtype="int64", shape=(tensor.ndim, None))
+            plain.extend(node("NonZero", tensor, dtype="int64", shape=(tensor.ndim, None)))
         else:
             plain.append(cast(tensor, "int64"))
     skipped = [slice(None)] * (x.ndim - sum(e is not None and e is not ... for e in plain))
@@ -65,6 +66,17 @@ def _spelled_out(x: Tensor, entries: Any) -> tuple[Tensor, list[Any]]:
     plain[at : at + 1] = skipped
     x = build.expand_dims(x, axis=[axis for axis, entry in enumerate(plain) if entry is None])
     return x, [slice(None) if entry is None else entry for entry in plain]
+
+
+def _length_at_an_end(size: Dimension, start: Any, end: Any) -> Dimension | None:
+    """That of a slice which takes or leaves one end of an axis of an input. None is empty."""
+    inputs = current_builder().frames[0].inputs
+    sources = (current_builder().sources[symbol][0] for symbol in symbols_in(size))
+    if not any(x.value in inputs and size in x.shape for x in sources):
+        return None
+    if not all(isinstance(bound, int | None) for bound in (start, end)):
+        return None
+    return {(0, 1): 1, (-1, None): 1, (1, None): size - 1, (0, -1): size - 1}.get((start or 0, end))
 
 
 def _sliced(x: Tensor, entries: Sequence[Any]) -> Tensor:
@@ -76,6 +88,8 @@ def _sliced(x: Tensor, entries: Sequence[Any]) -> Tensor:
         start, end, step = part.start, part.stop, 1 if part.step is None else part.step
         is_static = all(isinstance(n, int | None) for n in (start, end, step, x.shape[axis]))
         shape[axis] = len(range(*part.indices(x.shape[axis]))) if is_static else None
+        if not is_static and isinstance(step, int) and step == 1:
+            shape[axis] = _length_at_an_end(x.shape[axis], start, end)
         if shape[axis] == 0:
             start, end, step = 0, 0, 1
         backward = isinstance(step, int) and step < 0
