@@ -45,6 +45,7 @@ def decompile(
     function: Any,
     *args: Any,
     to: str = "jax",
+    source: str | None = None,
     name: str | None = None,
     static_argnums: int | Sequence[int] = (),
     dynamic_shapes: Any = None,
@@ -54,12 +55,14 @@ def decompile(
     verify: bool = True,
     float64: bool = False,
 ) -> FunctionResult:
-    """Turns a JAX function into standalone source code.
+    """Turns a JAX, PyTorch or TensorFlow function into standalone source code.
 
     Args:
-        function: A function, such as `jax.grad(loss)`, a closed jaxpr, or `"file.py:name"`.
+        function: A function, such as `jax.grad(loss)` or `torch.func.grad(loss)`, a closed jaxpr,
+            or `"file.py:name"`.
         args: Example arguments.
         to: `"jax"` or `"numpy"`.
+        source: `"jax"`, `"torch"` or `"tensorflow"`, where neither `args` nor the code tells.
         name: The name of the printed function.
         static_argnums: The arguments that are not arrays, as for `jax.jit`.
         dynamic_shapes: The sizes that are to stay free.
@@ -74,18 +77,20 @@ def decompile(
         Error: `function` cannot be translated.
     """
     target = options.function_target(to)
-    installed.require("jax")
+    source = source and options.function_source(source)
     installed.require(target)
     if find_nan and target == "onnx":
         raise UsageError("`find_nan` follows lines of Python", help="choose another target for it")
     static = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
     with entries.opened(function, "function") as function, as_errors():
         from tensorlift.decompilation import draft_function
+        from tensorlift.loading.detecting import source_of
 
         progress.step("translating")
         draft = draft_function(
             function,
             args,
+            source=source or source_of(function, args),
             target=target,
             name=name,
             static_argnums=static,
@@ -268,6 +273,7 @@ def _check_function(
     pair = FunctionPair(draft.source, draft.original, draft.target, printed, draft.args)
     pair.static, pair.stabilized, pair.resized = draft.static_argnums, stabilized, draft.resized
     pair.declared = {note.topic for note in draft.notes if note.kind == "declared"}
+    pair.traits = draft.traits
     checks = check_functions(pair, float64=float64)
     result.report.first_difference = lines.between_functions(pair, checks[0])
     return checks

@@ -11,7 +11,8 @@ from typing import Any
 
 from tensorlift.drafts import FunctionDraft
 from tensorlift.errors import UnsupportedError, UsageError
-from tensorlift.frameworks.installed import function_runner
+from tensorlift.frameworks.installed import function_runner, require
+from tensorlift.frameworks.reading import FunctionReader
 from tensorlift.frameworks.writing import FunctionExporter, FunctionWriter
 from tensorlift.graphs.finishing import merge_functions, return_directly, spell_sizes
 from tensorlift.graphs.pipeline import to_module
@@ -24,6 +25,7 @@ def draft_function(
     function: Any,
     args: Sequence[Any],
     *,
+    source: str = "jax",
     target: str = "jax",
     name: str | None = None,
     static_argnums: int | Sequence[int] = (),
@@ -31,31 +33,33 @@ def draft_function(
     simplify: bool = True,
     stabilize: bool = False,
 ) -> FunctionDraft:
-    """The printed code for a JAX function or closed jaxpr, not yet checked."""
-    from tensorlift.frameworks.jax.tracing import read_function
-
+    """The printed code for a function of the framework `source`, not yet checked."""
     if name is not None and (not name.isidentifier() or keyword.iskeyword(name)):
         raise UsageError(f"{name!r} cannot name a Python function", help="choose another `name`")
     writer, native = _writer(target), target == "jax"
     with collecting() as notes:
-        program = read_function(
-            function,
-            tuple(args),
-            native=native,
-            idioms=simplify,
-            static_argnums=static_argnums,
-            dynamic_shapes=dynamic_shapes,
-        )
+        options: dict[str, Any] = {
+            "static_argnums": static_argnums,
+            "dynamic_shapes": dynamic_shapes,
+        }
+        if source == "jax":
+            differentiable = getattr(writer, "DIFFERENTIATES", False)
+            options |= {"native": native, "idioms": simplify, "differentiable": differentiable}
+        else:
+            options |= {"vocabulary": getattr(writer, "COMPOSITES", ())}
+        program = _reader(source).read_function(function, tuple(args), **options)
+        if source != target and hasattr(writer, "narrow"):
+            writer.narrow(program)
         name = program.main.name = name or program.main.name
         tree, constants = to_module(program, simplify=simplify, stabilize=stabilize, native=native)
         exported = None
         if isinstance(writer, FunctionExporter):
-            exported = writer.export(tree, constants, program, function_runner("jax").plain)
+            exported = writer.export(tree, constants, program, function_runner(source).plain)
         else:
             tree = _finished(writer.lower(tree), program)
     return FunctionDraft(
         name=name,
-        source="jax",
+        source=source,
         target=target,
         code=exported.text if exported else print_module(tree),
         original=program.original,
@@ -68,6 +72,7 @@ def draft_function(
         tree=tree,
         resized=program.resized,
         exported=exported,
+        traits=program.traits,
     )
 
 
@@ -82,19 +87,18 @@ def _finished(tree: ast.Module, program: Program) -> ast.Module:
 
 
 def gradient_of(
-    function: Callable[..., Any], argnums: int | Sequence[int] = 0, with_value: bool = False
+    function: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    with_value: bool = False,
+    source: str = "jax",
 ) -> Callable[..., Any]:
     """The gradient of `function`, in its own framework."""
-    from tensorlift.frameworks.jax.tracing import differentiate
-
-    return differentiate(function, argnums, with_value)
+    return _reader(source).differentiate(function, argnums, with_value)
 
 
-def source_arrays(arrays: Sequence[Any]) -> list[Any]:
+def source_arrays(arrays: Sequence[Any], source: str = "jax") -> list[Any]:
     """NumPy arrays as the source framework's, so that the output need not expect NumPy's."""
-    from tensorlift.frameworks.jax.tracing import as_tensor
-
-    return [*map(as_tensor, arrays)]
+    return [*map(_reader(source).as_tensor, arrays)]
 
 
 def register_primitive(primitive: Any, implementation: Callable[..., Any]) -> None:
@@ -110,6 +114,12 @@ def register_primitive(primitive: Any, implementation: Callable[..., Any]) -> No
     if not isinstance(name, str) or not callable(implementation):
         raise UsageError("`register_primitive` takes a primitive or its name, and a function")
     IMPLEMENTATIONS[name] = implementation
+
+
+def _reader(source: str) -> FunctionReader:
+    require(source)
+    reader: FunctionReader = importlib.import_module(f"tensorlift.frameworks.{source}.tracing")
+    return reader
 
 
 def _writer(target: str) -> FunctionWriter | FunctionExporter:

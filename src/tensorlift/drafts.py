@@ -13,6 +13,7 @@ from tensorlift.pivot.notes import Note
 if TYPE_CHECKING:
     import numpy as np
 
+    from tensorlift.frameworks.running import Traits
     from tensorlift.frameworks.writing import Exported
 
 
@@ -36,6 +37,8 @@ class FunctionDraft:
     """What `code` was printed from. Its nodes know the source lines behind them."""
     resized: Sequence[tuple[Any, ...]] = ()
     """Arguments like `args`, with other values for the sizes that were left free."""
+    traits: Traits | None = None
+    """What the reader has learnt of `original`, where its runner cannot."""
     exported: Exported | None = None
     """For a target that is not Python: the function, of which `code` is only a view."""
 

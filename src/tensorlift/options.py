@@ -7,6 +7,7 @@ from collections.abc import Collection
 from tensorlift.errors import UnsupportedError, UsageError
 
 FUNCTION_TARGETS = ("jax", "numpy", "torch", "tensorflow", "onnx")
+FUNCTION_SOURCES = ("jax", "torch", "tensorflow")
 MODEL_TARGETS = ("torch", "keras", "flax", "onnx")
 
 _ALIASES = {"pytorch": "torch", "pt": "torch", "tf": "tensorflow", "np": "numpy", "nnx": "flax"}
@@ -16,6 +17,12 @@ _FRAMEWORKS = ("jax", "numpy", "torch", "tensorflow", "keras", "flax", "onnx")
 
 def function_target(name: str) -> str:
     return _target(_ALIASES.get(str(name).lower(), str(name).lower()), FUNCTION_TARGETS, "function")
+
+
+def function_source(name: str) -> str:
+    name = _ALIASES.get(str(name).lower(), str(name).lower())
+    require_choice("source", name, FUNCTION_SOURCES)
+    return name
 
 
 def model_target(name: str) -> str:

@@ -41,11 +41,11 @@ def framework_of_function(
     function: Callable[..., Any], args: Sequence[Any], static: Sequence[int]
 ) -> str:
     """The framework that a function refers to, or else the first with whose arrays it runs."""
-    referents = [function, *_referents(function, set())]
-    if named := next(filter(None, map(installed.framework_of_value, referents)), None):
+    found = [function, *referents(function, set())]
+    if named := next(filter(None, map(installed.framework_of_value, found)), None):
         return named
     given = next(filter(None, map(installed.framework_of_value, trees.leaves(args))), "numpy")
-    if any(value is np or isinstance(value, np.ufunc) for value in referents):
+    if any(value is np or isinstance(value, np.ufunc) for value in found):
         return "numpy"
     for framework in dict.fromkeys(
         [given, *filter(sys.modules.get, installed.FUNCTION_FRAMEWORKS)]
@@ -72,7 +72,8 @@ def _enlarged(pair: FunctionPair) -> FunctionPair | None:
     return None
 
 
-def _referents(function: Any, seen: set[int]) -> Iterator[Any]:
+def referents(function: Any, seen: set[int]) -> Iterator[Any]:
+    """What a function wraps, closes over or names, and likewise for the user's functions there."""
     if id(function) in seen:
         return
     seen.add(id(function))
@@ -81,7 +82,7 @@ def _referents(function: Any, seen: set[int]) -> Iterator[Any]:
     elif inspect.ismethod(function):
         direct = [function.__self__, function.__func__]
     elif inspect.isfunction(function):
-        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+        cells = [cell.cell_contents for cell in function.__closure__ or () if _is_filled(cell)]
         known = function.__globals__
         direct = [*cells, *(known[name] for name in _names(function.__code__) if name in known)]
     else:
@@ -92,7 +93,11 @@ def _referents(function: Any, seen: set[int]) -> Iterator[Any]:
     yield from direct
     for value in direct:
         if inspect.isfunction(value) and is_users(value.__code__.co_filename):
-            yield from _referents(value, seen)
+            yield from referents(value, seen)
+
+
+def _is_filled(cell: types.CellType) -> bool:
+    return cell != types.CellType()
 
 
 def _names(code: types.CodeType) -> list[str]:

@@ -30,6 +30,8 @@ from tensorlift.checking.comparing import (
 from tensorlift.checking.failures import silence, source_failure, summarize
 from tensorlift.checking.report import Check, Verdict
 from tensorlift.frameworks.installed import function_runner
+from tensorlift.frameworks.running import Traits
+from tensorlift.graphs.narrowing import NARROWED
 
 Values = Sequence[np.ndarray]
 _COARSE = ("float16", "bfloat16")
@@ -55,6 +57,8 @@ class FunctionPair:
     """The translation was asked to be finite and exact where the original is not."""
     resized: Sequence[Sequence[Any]] = ()
     """Arguments of other shapes, at which the translation is meant to hold too."""
+    traits: Traits | None = None
+    """Of the original, if they are known better than its runner can tell."""
     declared: Collection[str] = ()
     """The topics of the differences that the translation has declared."""
 
@@ -108,7 +112,9 @@ class _Checker:
             self.expected = self.source.run(self.values)
         except Exception as error:
             raise source_failure(error, "the function fails on the example arguments") from error
-        self.traits = self.source.runner.traits(self.source.bound, self.source.template, ())
+        self.traits = pair.traits or self.source.runner.traits(
+            self.source.bound, self.source.template, ()
+        )
         disturbed = self.traits.disturbed
         self.disturbed = None if disturbed is None else self.source.runner.prepare(disturbed, ())
         coarse = [unit(name) for name in _COARSE if name in self.traits.dtypes]
@@ -159,8 +165,7 @@ class _Checker:
         """A translation into the same primitives has the same gradients, custom rules aside."""
         pair, traits = self.pair, self.traits
         custom = traits.custom_derivatives and pair.target == pair.source
-        # Only JAX's functions are sure to be differentiable through the gradients that they take.
-        crosses = pair.source == "jax" and pair.target in _DIFFERENTIATING
+        crosses = traits.differentiable and pair.target in _DIFFERENTIATING
         wanted = pair.by_hand or ((custom or crosses) and not pair.stabilized)
         outputs = trees.leaves(self.expected)
         if not wanted or traits.communicates or traits.decompositions:
@@ -272,7 +277,7 @@ class _Checker:
                 reference,
                 actual,
                 lambda: self._noise_runs(values, reference),
-                same_integers=not self.pair.by_hand,
+                same_integers=not (self.pair.by_hand or NARROWED in self.pair.declared),
                 precision=self.precision,
             )
 

@@ -60,6 +60,7 @@ def decompile(
     *,
     inputs: Inputs = None,
     to: str = "jax",
+    framework: Annotated[str | None, Parameter(name="--from")] = None,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     name: str | None = None,
     grad: bool = False,
@@ -73,11 +74,12 @@ def decompile(
     float64: Float64 = False,
     display: Display | None = None,
 ) -> int:
-    """Turn a JAX function, or its gradient, into source code.
+    """Turn a JAX, PyTorch or TensorFlow function, or its gradient, into source code.
 
     Args:
         source: The function, as `file.py:name`.
-        to: `jax` or `numpy`.
+        to: `jax`, `numpy`, `torch`, `tensorflow` or `onnx`.
+        framework: `jax`, `torch` or `tensorflow`, where the file does not make that plain.
         output: The file to write. Without it the code goes to standard output.
         name: The name of the printed function.
         grad: Decompile the function's gradient.
@@ -88,8 +90,8 @@ def decompile(
         stabilize: Rewrite forms that are known to overflow or cancel.
         find_nan: Name the first line that yields a NaN or an infinity for these inputs.
     """
+    from tensorlift import options
     from tensorlift.cli import terminal
-    from tensorlift.frameworks import installed
     from tensorlift.loading import entries
     from tensorlift.loading import inputs as specs
 
@@ -99,27 +101,29 @@ def decompile(
             raise tensorlift.UsageError(
                 "`--argnums` and `--with-value` need `--grad`", help="add it"
             )
-        installed.require("jax")
         static = static_argnums or []
         arrays = [spec for index, spec in enumerate(inputs or []) if index not in static]
-        from tensorlift.decompilation import source_arrays
-
-        args = source_arrays(specs.to_arrays(arrays))
+        examples = specs.to_arrays(arrays)
         free: list[Any] = [specs.named_sizes(spec) or None for spec in inputs or []]
-        for index in sorted(index for index in static if 0 <= index < len(inputs or [])):
-            args.insert(index, _literal((inputs or [])[index]))
+        chosen_source = framework and options.function_source(framework)
         with entries.opened(source, "function") as function:
+            from tensorlift.decompilation import gradient_of, source_arrays
+            from tensorlift.loading.detecting import source_of
+
+            framework = chosen_source or source_of(function, ())
+            args = source_arrays(examples, framework)
+            for index in sorted(index for index in static if 0 <= index < len(inputs or [])):
+                args.insert(index, _literal((inputs or [])[index]))
             entries.require_inputs(function, len(args))
             if grad:
-                from tensorlift.decompilation import gradient_of
-
                 positions = tuple(argnums or [0])
                 chosen = positions if len(positions) > 1 else positions[0]
-                function = gradient_of(function, chosen, with_value)
+                function = gradient_of(function, chosen, with_value, framework)
             result = tensorlift.decompile(
                 function,
                 *args,
                 to=to,
+                source=framework,
                 name=name,
                 static_argnums=static,
                 dynamic_shapes=tuple(free + [None] * (len(args) - len(free)))

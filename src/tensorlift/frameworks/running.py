@@ -106,6 +106,8 @@ class Traits:
     communicates: bool = False
     """Whether it waits for other processes, which must then all call it equally often."""
     custom_derivatives: bool = False
+    differentiable: bool = True
+    """Whether its gradient can be taken from outside, which one that it takes inside prevents."""
     dtypes: frozenset[str] = field(default_factory=frozenset)
     disturbed: Callable[..., Any] | None = None
     """The function with a `uint32` seed before its arguments, by which it rounds differently."""

@@ -10,6 +10,12 @@ The tree that it is given holds the function, and before it the functions that i
 - The function's own scalar arguments may arrive as Python numbers.
 - A free size is a `Size`, in types and as a constant in attributes. Rules may pass it on or compute
   with it; it is spelled after `lower`.
+
+The module may also have:
+
+- `COMPOSITES`: those of `gelu`, `silu`, `softplus`, `floor_divide` and `remainder` that it spells
+  with Python's meaning. A reader of coarse ops writes the others out.
+- `narrow(program)`, which brings another framework's program down to the dtypes that it has.
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ import os
 import sysconfig
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 from tensorlift.graphs.graph import Provenance
@@ -62,3 +62,22 @@ class Places:
         return self._provenances.get(key) or self._provenances.setdefault(
             key, Provenance(stack, backward)
         )
+
+
+class Names:
+    """The user's names for tensors that are no arguments, from the variables of running code."""
+
+    def __init__(self, members: Callable[[str, Any], Iterable[tuple[Any, str]]]) -> None:
+        self.members = members
+        """Gives each tensor that a variable holds, with a name for it."""
+        self.known: dict[int, str] = {}
+        self._searched: dict[int, Any] = {}
+
+    def learn(self, frames: Iterable[FrameType]) -> None:
+        for frame in frames:
+            read = {name: frame.f_globals.get(name) for name in frame.f_code.co_names}
+            for name, value in (read | dict(frame.f_locals)).items():
+                if id(value) not in self._searched:
+                    self._searched[id(value)] = value
+                    for tensor, path in self.members(name, value):
+                        self.known.setdefault(id(tensor), path)

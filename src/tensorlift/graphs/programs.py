@@ -55,6 +55,8 @@ class Program:
     """For each result that is known to be a gradient, the argument that it belongs to."""
     resized: list[tuple[Any, ...]] = field(default_factory=list)
     """Arguments like `args`, with other values for the free sizes."""
+    traits: Any = None
+    """The verifier's `Traits` of `original`, where its runner cannot learn them."""
     primals: list[Value | None] = field(init=False)
     """`gradients` for each leaf of the result in turn. Unlike that, it outlasts rewriting."""
 

@@ -8,12 +8,25 @@ from typing import Any
 
 from tensorlift.frameworks.jax.scalars import guard_python_numbers
 from tensorlift.frameworks.jax.writing.control import items_of, packed
+from tensorlift.frameworks.jax.writing.core import default_dtypes
 from tensorlift.frameworks.jax.writing.table import jnp, writes
+from tensorlift.graphs import narrowing
+from tensorlift.graphs.programs import Program
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import to_node, variable
 from tensorlift.pivot.nodes import Op
 from tensorlift.pivot.statements import as_target, assign, bound_names, fresh_name, read_names
 from tensorlift.printing.lowering import Lowering
+
+COMPOSITES = frozenset({ops.gelu, ops.silu, ops.softplus, ops.floor_divide, ops.remainder})
+
+
+def narrow(program: Program) -> None:
+    """Unless 64 bits are turned on, JAX cuts every wider array down as it takes it."""
+    if "float64" not in default_dtypes():
+        stand_ins = {"int64": "int32", "uint64": "uint32", "float64": "float32"}
+        way_on = 'use 32-bit dtypes, or first call `jax.config.update("jax_enable_x64", True)`'
+        narrowing.narrow(program.main, stand_ins, way_on)
 
 
 def lower(tree: ast.Module) -> ast.Module:

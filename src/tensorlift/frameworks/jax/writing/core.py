@@ -30,6 +30,8 @@ _FUNCTIONS: dict[Definition, Code] = {
     ops.stop_gradient: lax.stop_gradient,
     ops.sigmoid: jax.nn.sigmoid,
     ops.relu: jax.nn.relu,
+    ops.silu: jax.nn.silu,
+    ops.softplus: jax.nn.softplus,
     ops.shape_of: jnp.shape,
     ops.leaves: jax.tree.leaves,
 }

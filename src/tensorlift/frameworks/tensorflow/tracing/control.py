@@ -1,0 +1,168 @@
+"""Calls, branches and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tensorflow as tf
+
+from tensorlift.errors import UnsupportedError
+from tensorlift.frameworks.tensorflow.tracing.contents import Missing, from_known
+from tensorlift.frameworks.tensorflow.tracing.internals import function_graph
+from tensorlift.graphs.algebra.arrays import Array, full, not_equal, several, where
+from tensorlift.graphs.graph import Graph, place
+from tensorlift.pivot import ops
+
+if TYPE_CHECKING:
+    from tensorlift.frameworks.tensorflow.tracing.reader import Reader
+
+_MOST_ROUNDS = 2000
+
+
+def _read_call(reader: Reader, op: Any, inputs: list[Any]) -> list[Any]:
+    return reader.call(function_graph(op, "f"), inputs)
+
+
+def _array(value: Any) -> Array:
+    if isinstance(value, Missing):
+        raise value.error
+    if not isinstance(value, Array):
+        raise UnsupportedError(
+            "a `tf.TensorArray` leaves a branch here", help="return a plain tensor from the branch"
+        )
+    return value
+
+
+def _truth(value: Any) -> Array:
+    x = _array(value).reshape([])
+    return x if x.dtype == "bool" else not_equal(x, 0)
+
+
+def _read_if(reader: Reader, op: Any, inputs: list[Any]) -> list[Any]:
+    graphs = [function_graph(op, name) for name in ("then_branch", "else_branch")]
+    if (known := _array(inputs[0]).known) is not None:
+        return reader.call(graphs[not known.all()], inputs[1:])
+    arms = dict(zip(("if_true", "if_false"), graphs))
+    return _choose(reader, ops.cond, _truth(inputs[0]), arms, inputs[1:])
+
+
+def _read_case(reader: Reader, op: Any, inputs: list[Any]) -> list[Any]:
+    count, position = len(op.get_attr("branches")), _array(inputs[0])
+    arms = {f"case_{at}": function_graph(op, "branches", at) for at in range(count)}
+    # Any position out of range takes the last branch.
+    return _choose(reader, ops.switch, where(position < 0, count - 1, position), arms, inputs[1:])
+
+
+def _choose(
+    reader: Reader, op: Any, choice: Array, arms: dict[str, Any], inputs: list[Any]
+) -> list[Any]:
+    """For its way back, an arm returns its inner values too, and the others `None` for them."""
+    assembler, returned = reader.assembler, list[list[Any]]()
+    suffix = "_backward" * assembler.provenance.backward
+
+    def body(name: str, graph: Any) -> Graph:
+        def read() -> list[Array]:
+            returned.append(reader.call(graph, inputs))
+            return []
+
+        return assembler.body(name + suffix, [], read)
+
+    assembler.place(choice)
+    bodies = [body(*arm) for arm in arms.items()]
+    results, kinds = list[Any](), {}
+    for position, column in enumerate(zip(*returned)):
+        given = [value for value in column if value is not None]
+        results.append(next((value for value in given if isinstance(value, Missing)), None))
+        if results[-1] or not given:
+            continue
+        if all(value is given[0] for value in given) and any(given[0] is x for x in inputs):
+            results[-1] = given[0]
+        elif (known := _common([*map(_array, given)])) is not None:
+            results[-1] = from_known(known, given[0].dtype)
+        elif len({(value.shape, value.dtype) for value in given}) > 1:
+            raise UnsupportedError(
+                "the branches here return different shapes", help="return alike tensors from all"
+            )
+        else:
+            kind = kinds[position] = full(0, given[0].shape, given[0].dtype).type
+            for graph, value in zip(bodies, column):
+                graph.results.append(
+                    (full(0, kind.shape, kind.dtype) if value is None else value).value
+                )
+                place(graph, graph.results[-1], assembler.provenance)
+    for position, output in zip(kinds, several(op, kinds.values(), choice, *bodies)):
+        results[position] = output
+    return results
+
+
+def _common(values: list[Array]) -> np.ndarray | None:
+    first = values[0].known
+    alike = all(x.known is not None and np.array_equal(x.known, first) for x in values)  # type: ignore[arg-type]
+    return first if alike else None
+
+
+def _read_while(reader: Reader, op: Any, inputs: list[Any]) -> list[Any]:
+    test, step = function_graph(op, "cond"), function_graph(op, "body")
+    if any(tensor.dtype == tf.variant for tensor in op.inputs):
+        return _unrolled(reader, test, step, inputs)
+    changing = [at for at, pair in enumerate(zip(step.inputs, step.outputs)) if not _kept(*pair)]
+    carry = [_array(inputs[at]) for at in changing]
+    types = [full(0, x.shape, x.dtype).type for x in carry]
+
+    def with_state(state: Any) -> list[Any]:
+        replaced = dict(zip(changing, state))
+        return [replaced.get(at, value) for at, value in enumerate(inputs)]
+
+    def advance(*state: Array) -> list[Array]:
+        results = reader.call(step, with_state(state))
+        following = [_array(results[at]) for at in changing]
+        if [x.shape for x in following] != [x.shape for x in carry]:
+            raise UnsupportedError(
+                "the state of this loop changes its shape",
+                help="allocate it whole, and fill it in with `tf.tensor_scatter_nd_update`",
+            )
+        return following
+
+    def decide(*state: Array) -> list[Array]:
+        return [_truth(reader.call(test, with_state(state))[0])]
+
+    suffix = "_backward" * reader.assembler.provenance.backward
+    condition = reader.assembler.body(f"keep_going{suffix}", types, decide)
+    body = reader.assembler.body(f"step{suffix}", types, advance)
+    return with_state(several(ops.while_loop, types, condition, body, tuple(carry)))
+
+
+def _kept(before: Any, after: Any) -> bool:
+    while after.op.type == "Identity":
+        after = after.op.inputs[0]
+    return after is before
+
+
+def _unrolled(reader: Reader, test: Any, step: Any, state: list[Any]) -> list[Any]:
+    """A loop that fills lists, as every differentiated one does. It is rolled up again later."""
+    for _ in range(_MOST_ROUNDS + 1):
+        goes_on = _array(reader.call(test, state)[0]).known
+        if goes_on is None:
+            raise UnsupportedError(
+                "this loop is differentiated or fills a `tf.TensorArray`, and the number of its "
+                "rounds is not fixed",
+                help="loop a fixed number of times, holding finished values with `tf.where`",
+            )
+        if not goes_on.all():
+            return state
+        state = reader.call(step, state)
+    raise UnsupportedError(
+        f"this loop is differentiated or fills a `tf.TensorArray` for over {_MOST_ROUNDS} rounds",
+        help="decompile the function of one round, and loop over that",
+    )
+
+
+READERS: dict[str, Callable[[Reader, Any, list[Any]], list[Any]]] = {
+    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), _read_call),
+    **dict.fromkeys(("If", "StatelessIf"), _read_if),
+    **dict.fromkeys(("Case", "StatelessCase"), _read_case),
+    **dict.fromkeys(("While", "StatelessWhile"), _read_while),
+    **dict.fromkeys(("OptionalNone", "FakeParam"), lambda *_: [None]),
+}
