@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-import tensorlift.frameworks.onnx.writing  # noqa: F401  (It fills the table of rules.)
+import tensorlift.frameworks.onnx.models.rules
+import tensorlift.frameworks.onnx.writing  # noqa: F401  (Both fill the table of rules.)
 from tensorlift import trees
 from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.onnx.building import (
@@ -75,7 +76,7 @@ class ExportedFunction:
             feed = {
                 name: _as_input(leaf, dtype) for (name, dtype), leaf in zip(self.inputs, leaves)
             }
-            return trees.map_leaves(run_session(session, feed).__getitem__, self.outputs)
+            return _with_leaves(self.outputs, iter(run_session(session, feed)))
 
         run.__name__ = run.__qualname__ = self.model.graph.name or run.__name__
         return run
@@ -111,7 +112,7 @@ def export(
         given = trees.leaves([arg for at, arg in enumerate(args) if at not in static])
         inputs = [(str(x.value.name), x.dtype) for x in given]
         model = builder.finish(_named_outputs(found, program, leaves))
-    return ExportedFunction(model, plain, static, inputs, _numbered(result))
+    return ExportedFunction(model, plain, static, inputs, _with_leaves(result, itertools.count()))
 
 
 def _in_order(original: Any, plain: Any, path: Keys) -> Iterator[tuple[Keys, Any]]:
@@ -130,21 +131,22 @@ def _in_order(original: Any, plain: Any, path: Keys) -> Iterator[tuple[Keys, Any
         yield path, plain
 
 
-def _positions(tree: Any) -> Any:
-    """`tree` with its leaves numbered in the order of `trees.leaves`."""
-    return trees.with_leaves(tree, itertools.count())
-
-
-def _numbered(result: Any) -> Any:
-    """`result` with its leaves numbered in JAX's order."""
-    order = [position for _, position in _in_order(result, _positions(result), ())]
-    return trees.with_leaves(result, np.argsort(order).tolist())
+def _with_leaves(result: Any, leaves: Iterator[Any]) -> Any:
+    """`trees.with_leaves` in the order of `_in_order`."""
+    if isinstance(result, OrderedDict):
+        return OrderedDict((key, _with_leaves(item, leaves)) for key, item in result.items())
+    if isinstance(result, Mapping):
+        return {key: _with_leaves(result[key], leaves) for key in trees.sorted_keys(result)}
+    if isinstance(result, list | tuple):
+        items = [_with_leaves(item, leaves) for item in result]
+        return type(result)(*items) if hasattr(result, "_fields") else type(result)(items)
+    return None if result is None else next(leaves)
 
 
 def _inputs(parameter: Value, example: Any, plain: Plain, made: dict[Value, Tensor]) -> Any:
     """An argument with a new input for each of its leaves, which is also added to `made`."""
     values: list[Value] = [parameter] if parameter.type else parameter.attributes.get("leaves", [])
-    numbered = _positions(plain(example))
+    numbered = trees.with_leaves(plain(example), itertools.count())
     for path, position in _in_order(example, numbered, (parameter.name,)):
         leaf = values[position]
         # A node that only JAX knows is a list here, but its leaves remember their keys.

@@ -26,8 +26,7 @@ _WIDER = {
     "uint16": ("int32", "uint32", "int64"),
     "int32": ("int64",),
     "uint32": ("int64", "uint64"),
-    "float16": ("float32",),
-    "bfloat16": ("float32",),
+    **dict.fromkeys(("int2", "uint2", "int4", "uint4"), ("int8", "int16", "int32", "int64")),
 }
 # The bits of these results do not depend on whether the top bit is a sign.
 _SIGN_BLIND = ("Where", "Neg", "Einsum", "CumSum", "Trilu")
@@ -142,7 +141,8 @@ def _runnable_dtype(op_type: str, parameter: str, dtype: str) -> str:
         allowed &= kernels | ({"tensor(float16)"} if "tensor(float)" in kernels else set())
     elif op_type not in kernel_types(opset):
         allowed -= {"tensor(bfloat16)"}  # It is run as the ops that define it.
-    candidates = [dtype, *_WIDER.get(dtype, ())]
+    is_narrow = is_float(dtype) and dtype != "float64"
+    candidates = [dtype, *(["float32"] if is_narrow else _WIDER.get(dtype, ()))]
     candidates += ["int64"] if dtype == "uint64" and op_type in _SIGN_BLIND else []
     for candidate in candidates:
         if type_string(candidate) in allowed:

@@ -56,6 +56,14 @@ def shape_tensor(shape: Sequence[Any]) -> Tensor:
     return parts[0] if parts else constant(np.zeros(0, "int64"))
 
 
+def may_be_zero(size: Dimension) -> bool:
+    """Whether a free size, such as `n - 1`, is zero for the least values of its symbols."""
+    try:
+        return isinstance(size, Size) and substitute(size, lambda _: 1) <= 0  # type: ignore[operator]
+    except ZeroDivisionError:
+        return True
+
+
 def promoted(*operands: Any) -> list[Any]:
     """The operands as tensors of one dtype, by PyTorch's rule. `None` stays.
 

@@ -10,7 +10,12 @@ from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.onnx.building.assembling import Body
 from tensorlift.frameworks.onnx.building.graphs import Sizes, constant, current_builder
 from tensorlift.frameworks.onnx.building.nodes import node, nodes
-from tensorlift.frameworks.onnx.building.operands import as_tensor, promoted, shape_tensor
+from tensorlift.frameworks.onnx.building.operands import (
+    as_tensor,
+    may_be_zero,
+    promoted,
+    shape_tensor,
+)
 from tensorlift.frameworks.onnx.building.tensors import Tensor
 from tensorlift.pivot.sizes import Dimension, Size
 
@@ -54,19 +59,34 @@ def scan(
     step: Step, carry: Sequence[Tensor], xs: Sequence[Tensor], *, length: Dimension, reverse: bool
 ) -> list[Tensor]:
     """Runs `step(*carry, *rows) -> (*carry, *ys)`. Returns the last carry and stacked `ys`."""
-    if not xs:
-        xs, body = [node("Range", *promoted(0, length, 1), shape=(length,))], step
-        return scan(
-            _named(lambda *args: body(*args[:-1]), step), carry, xs, length=length, reverse=reverse
-        )
+    if not may_be_zero(length):
+        return _scan(step, carry, xs, length, reverse)
+    results: list[Tensor] = []
+
+    def some_rounds() -> list[Tensor]:
+        results.extend(_scan(step, carry, xs, length, reverse))
+        return results
+
+    def no_round() -> list[Tensor]:
+        stacked = results[len(carry) :]
+        return [*carry, *(_empty((length, *_outer_sizes(y.shape[1:])), y.dtype) for y in stacked)]
+
+    # onnxruntime cannot scan nothing.
+    return [*if_else(as_tensor(length) > 0, some_rounds, no_round)]
+
+
+def _scan(
+    step: Step, carry: Sequence[Tensor], xs: Sequence[Tensor], length: Dimension, reverse: bool
+) -> list[Tensor]:
+    given, xs = len(xs), xs or [node("Range", *promoted(0, length, 1), shape=(length,))]
     builder = current_builder()
     with builder.subgraph() as frame:
         states = [builder.input(None, x.shape, x.dtype) for x in carry]
         rows = [builder.input(None, x.shape[1:], x.dtype) for x in xs]
-        results = _carried(step(*states, *rows), carry)
+        results = _carried(step(*states, *rows[:given]), carry)
         graph = Body(_name_of(step), frame, builder.own_values(results))
     stacked = [((length, *_outer_sizes(y.shape)), y.dtype) for y in results[len(carry) :]]
-    if length == 0 or not results:  # onnxruntime cannot scan nothing.
+    if length == 0 or not results:
         return [*carry, *(_empty(*kind) for kind in stacked)]
     return nodes(
         "Scan",
@@ -106,11 +126,6 @@ def loop(
     most = None if count is None else as_tensor(count, "int64")
     types = [(x.shape, x.dtype) for x in carry]
     return nodes("Loop", most, starts, *carry, types=types, body=graph)
-
-
-def _named(function: Step, original: Step) -> Step:
-    function.__name__ = _name_of(original)
-    return function
 
 
 def _name_of(function: Step) -> str:

@@ -33,7 +33,8 @@ _LINEAR = {
     **dict.fromkeys(("reshape", "transpose", "expand_dims", "squeeze", "broadcast_to"), (0,)),
     **dict.fromkeys(("flip", "concatenate", "stack", "index", "dynamic_slice", "negative"), (0,)),
     **dict.fromkeys(("reduce_sum", "reduce_mean", "cumsum", "stop_gradient"), (0,)),
-    **dict.fromkeys(("lookup", "take_along"), (0,)),
+    **dict.fromkeys(("lookup", "take_along", "pick", "pick_along", "main_diagonal"), (0,)),
+    **dict.fromkeys(("rotate", "triangle", "tile", "repeat_each", "swap_axes", "move_axis"), (0,)),
     **dict.fromkeys(("add", "subtract", "pad", "dynamic_update_slice"), (0, 1)),
     **{"where": (1, 2), "update": (0, 2)},
 }

@@ -31,7 +31,7 @@ from tensorlift.frameworks.onnx.writing.shapes import (
 )
 from tensorlift.pivot import ops
 from tensorlift.pivot.ops.inference import replaced
-from tensorlift.pivot.sizes import Dimension, symbols_in
+from tensorlift.pivot.sizes import Dimension, element_count, symbols_in
 
 _AFTER_LAST = 2**63 - 1
 _REDUCTIONS = {"set": None, "add": "add", "multiply": "mul", "min": "min", "max": "max"}
@@ -189,7 +189,9 @@ def write_take_along(x: Tensor, indices: Tensor, *, axis: int, mode: str, fill_v
     return build.where(held == indices, found, as_tensor(fill_value, x.dtype))
 
 
-def scatter(x: Tensor, entries: Sequence[Any], values: Any, combine: str) -> Tensor:
+def scatter(
+    x: Tensor, entries: Sequence[Any], values: Any, combine: str, *, unique: bool = False
+) -> Tensor:
     """`x` with `values` combined in. Each axis has a slice, or a tensor that is in range."""
     axes, place = _indexed_axes(entries)
     slices = [at for at, e in enumerate(entries) if isinstance(e, slice) and not _is_whole(e)]
@@ -218,11 +220,29 @@ def scatter(x: Tensor, entries: Sequence[Any], values: Any, combine: str) -> Ten
         values, combine = -values, "add"
     if x.dtype == "bool":
         combine = {"min": "multiply", "max": "add"}.get(combine, combine)
-    stacked, values = build.stack(broadcast_together(*grids), axis=-1), cast(values, moved.dtype)
-    result = node(
-        "ScatterND", moved, stacked, values, reduction=_REDUCTIONS[combine], shape=moved.shape
-    )
+    grids, values = broadcast_together(*grids), cast(values, moved.dtype)
+    if unique or not lead:
+        stacked, reduction = build.stack(grids, axis=-1), _REDUCTIONS[combine]
+        result = node("ScatterND", moved, stacked, values, reduction=reduction, shape=moved.shape)
+    else:
+        result = _scatter_in_turn(moved, grids, values, _REDUCTIONS[combine])
     return restore_axes(cast(result, x.dtype), order)
+
+
+def _scatter_in_turn(x: Tensor, grids: Sequence[Tensor], values: Tensor, reduction: Any) -> Any:
+    """For positions that may repeat, at which the threads of `ScatterND` overwrite each other."""
+    sizes, rest = x.shape[: len(grids)], x.shape[len(grids) :]
+    flat = grids[0]
+    for grid, size in zip(grids[1:], sizes[1:]):
+        flat = flat * size + _from_start(grid, size)
+    shape = (element_count(flat.shape), *rest)
+    flat = build.broadcast_to(build.reshape(flat, shape=(shape[0], *[1] * len(rest))), shape=shape)
+    rows, values = (
+        build.reshape(x, shape=(element_count(sizes), *rest)),
+        build.reshape(values, shape=shape),
+    )
+    result = node("ScatterElements", rows, flat, values, reduction=reduction, shape=rows.shape)
+    return build.reshape(result, shape=x.shape)
 
 
 @writes(ops.update)
@@ -234,17 +254,19 @@ def write_update(
     entries = entries if isinstance(entries, tuple) else (entries,)
     if mode == "inside":
         expanded, plain = _spelled_out(x, entries)
-        return build.reshape(scatter(expanded, plain, values, combine), shape=x.shape)
+        return build.reshape(
+            scatter(expanded, plain, values, combine, unique=unique), shape=x.shape
+        )
     plain, strays = _in_range(x, entries, mode, wrap)
     if strays is None or mode == "clip":
-        return scatter(x, plain, values, combine)
+        return scatter(x, plain, values, combine, unique=unique and strays is None)
     # What is to be dropped goes to a spare slot at the end of one axis.
     axis = _indexed_axes(plain)[0][0]
     size = x.shape[axis]
     plain[axis] = build.where(strays, size, _from_start(plain[axis], size))
     padding = [(0, int(at == axis)) for at in range(x.ndim)]
     spared = build.pad(x, 0, padding=padding, interior=[0] * x.ndim)
-    result = scatter(spared, plain, values, combine)
+    result = scatter(spared, plain, values, combine, unique=unique)
     bounds = map(shape_tensor, ([0], [-1], [axis]))
     return node("Slice", result, *bounds, shape=x.shape)
 
@@ -296,4 +318,4 @@ def write_dynamic_update_slice(x: Tensor, block: Tensor, starts: Any, *, wrap: b
             positions(block.shape[axis]) + start, axis=[*range(-after, 0)]
         )
     axes, place = _indexed_axes(entries)
-    return scatter(x, entries, move_axes(block, axes, place), "set")
+    return scatter(x, entries, move_axes(block, axes, place), "set", unique=True)

@@ -21,6 +21,7 @@ from tensorlift.frameworks.onnx.building import (
     writes,
 )
 from tensorlift.frameworks.onnx.building.dtypes import extremes, is_float, width
+from tensorlift.frameworks.onnx.building.operands import may_be_zero
 from tensorlift.frameworks.onnx.writing.elementwise import floating
 from tensorlift.frameworks.onnx.writing.shapes import move_axes, restore_axes
 from tensorlift.pivot import ops
@@ -29,6 +30,8 @@ from tensorlift.pivot.sizes import Dimension, element_count
 
 _LONGEST_PLAIN_SUM = 4096
 _TOP_BIT = 2**63
+_HUGE = 1e300
+"""Beyond every finite number of a narrower float."""
 
 
 def _axes(x: Tensor, axis: Any) -> tuple[int, ...]:
@@ -46,6 +49,8 @@ def _reduce(op_type: str, x: Tensor, axis: Any, keepdims: bool, neutral: Any) ->
     shape = reduced(x.shape, axis=axes, keepdims=keepdims)
     if 0 in x.shape:
         return build.full(neutral, shape=shape, dtype=x.dtype)  # type: ignore[no-any-return]
+    if x.dtype == "bool" and may_be_zero(element_count(x.shape)):  # That kernel needs elements.
+        return cast(_reduce(op_type, cast(x, "uint8"), axis, keepdims, neutral), "bool")
     stated = None if len(axes) == x.ndim else shape_tensor(axes)
     return node(op_type, x, stated, keepdims=int(keepdims), shape=shape)
 
@@ -82,7 +87,9 @@ def write_sum(x: Tensor, *, axis: Any, keepdims: bool) -> Any:
 
 @writes(ops.reduce_mean)
 def write_mean(x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
-    x = floating(x)
+    x, count = floating(x), _count(x, axis)
+    if may_be_zero(count) and current_builder().strict:  # The kernel's mean of nothing is zero.
+        return write_sum(x, axis=axis, keepdims=keepdims) / count  # type: ignore[no-any-return]
     return cast(_reduce("ReduceMean", _accumulated(x, axis), axis, keepdims, math.nan), x.dtype)
 
 
@@ -199,22 +206,28 @@ def _gathered(x: Tensor, order: Tensor, axis: int) -> Tensor:
     return node("GatherElements", x, order, axis=axis, shape=order.shape)
 
 
-def sorting_order(
-    keys: Sequence[Tensor], axis: int, *, largest: bool = False, count: Any = None
-) -> Tensor:
-    """The first positions in the lexicographic order of `keys`. It is stable; NaN is largest."""
-    comparable: list[Tensor] = []
-    for key in keys:
-        if _guards_nan(key):
-            comparable += [build.isnan(key), build.where(build.isnan(key), 0, key)]
-        else:
-            comparable.append(_ordered(key))
-    shape, order = keys[0].shape, None
-    count = shape[axis] if count is None else as_size(count)
+def _comparable(key: Tensor) -> list[Tensor]:
+    """Keys without NaN, whose place `TopK` leaves open."""
+    if not _guards_nan(key):
+        return [_ordered(key)]
+    if key.dtype == "float64":
+        return [build.isnan(key), build.where(build.isnan(key), 0, key)]
+    return [build.where(build.isnan(key), math.inf, build.minimum(cast(key, "float64"), _HUGE))]
+
+
+def sorting_order(keys: Sequence[Tensor], axis: int, *, largest: bool = False) -> Tensor:
+    """The positions in the lexicographic order of `keys`. It is stable, and NaN is largest."""
+    comparable = [part for key in keys for part in _comparable(key)]
+    return _first_positions(comparable, axis, largest, keys[0].shape[axis])
+
+
+def _first_positions(comparable: Sequence[Tensor], axis: int, largest: bool, count: Any) -> Tensor:
+    shape, order = comparable[0].shape, None
+    count = as_size(count)
     if 0 in shape or count == 0:
         return build.full(0, shape=replaced(shape, axis, count), dtype="int64")  # type: ignore[no-any-return]
-    for key in reversed(comparable):
-        size = count if key is comparable[0] else shape[axis]
+    for rank, key in reversed([*enumerate(comparable)]):
+        size = shape[axis] if rank else count
         types = [(replaced(shape, axis, size), dtype) for dtype in (key.dtype, "int64")]
         key = key if order is None else _gathered(key, order, axis)
         _, found = nodes(
@@ -233,7 +246,10 @@ def write_sort_together(*operands: Tensor, axis: int, key_count: int, stable: bo
 
 @writes(ops.top_k)
 def write_top_k(x: Tensor, *, k: Any, axis: int, largest: bool = True) -> Any:
-    order = sorting_order([x], axis, largest=largest, count=k)
+    keys = _comparable(x)
+    if _guards_nan(x) and x.dtype != "float64":  # Unlike a sort, this takes -0 for less than 0.
+        keys = [keys[0] - cast((x == 0) & (1 / x < 0), "float64") / _HUGE]
+    order = _first_positions(keys, axis, largest, k)
     return _gathered(x, order, axis), cast(order, "int32")
 
 
