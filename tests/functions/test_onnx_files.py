@@ -60,11 +60,8 @@ def test_the_text_parses_and_shows_native_ops_under_the_names_of_the_source():
     shapes = {"inputs": {0: "steps"}}
     result = tensorlift.decompile(jax.grad(loss), params, X, to="onnx", dynamic_shapes=shapes)
     graph = onnx.parser.parse_model(result.code).graph
-    assert [node.op_type for node in graph.node if node.op_type in ("Scan", "If")] == [
-        "Scan",
-        "If",
-        "Scan",
-    ]
+    control = [node.op_type for node in graph.node if node.op_type in ("Scan", "If")]
+    assert control == ["Scan", "If", "If", "Scan"]
     assert names_of(graph.output) == ["d_params_start", "d_params_w"]
     assert "float[steps,3] inputs" in result.code
     assert "MatMul (params_w, hidden)" in result.code

@@ -101,6 +101,9 @@ def merge_equal_outputs(node: Value) -> list[Value | None] | None:
     if len(kept) == len(first) or not _can_narrow(node):
         return None
     body.results = _pick(body.results, kept)
+    for output, position in zip(node.results, first):
+        if output is not node.results[position]:  # Else the one that stays may pass for unused.
+            node.results[position].uses += output.uses
     outputs = _narrowed(node, Value(ops.scan, (body, carry, xs), node.attributes), kept)
     return _pick(outputs, first)
 
