@@ -42,8 +42,8 @@ def build_twin(tree: ast.Module, target: str, inputs: Sequence[np.ndarray]) -> t
         made[sites[index]].append(layer)
         return layer
 
-    def copied(copy: Any, original: Any) -> Any:
-        pairs.append((original, copy(original)))
+    def copied(copy: Any, original: Any, **options: Any) -> Any:
+        pairs.append((original, copy(original, **options)))
         return pairs[-1][1]
 
     class Report(ast.NodeTransformer):
@@ -52,7 +52,9 @@ def build_twin(tree: ast.Module, target: str, inputs: Sequence[np.ndarray]) -> t
             if info(node).site is None:
                 return node
             if info(node).site == COPY_SITE:
-                return to_node(variable("__copied__")(node.func, *node.args))
+                return ast.Call(
+                    to_node(variable("__copied__")), [node.func, *node.args], node.keywords
+                )
             sites.append(info(node).site)
             return to_node(variable("__report__")(len(sites) - 1, node))
 
@@ -69,7 +71,9 @@ def build_twin(tree: ast.Module, target: str, inputs: Sequence[np.ndarray]) -> t
             ),
             namespace,
         )
-        model = namespace[loader.name]()
+        # Its fresh weights are about to be replaced, so a framework may draw them cheaply.
+        with installed.model_probes(target).constructing(lambda layer: None):
+            model = namespace[loader.name]()
         runner.call(model, inputs)
     except Exception as error:
         raise UnsupportedError(

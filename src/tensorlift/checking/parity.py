@@ -33,6 +33,11 @@ _CALLS = {
         "    with torch.no_grad():\n        return model(*map(torch.tensor, inputs))",
         "tree.float().numpy() if tree.dtype == torch.bfloat16 else tree.numpy()",
     ),
+    "flax": (
+        "from jax import numpy as jnp\n",
+        "    return model(*map(jnp.asarray, inputs))",
+        "np.asarray(tree)",
+    ),
     "keras": (
         "",
         "    return model(inputs if len(inputs) > 1 else inputs[0])",

@@ -313,3 +313,12 @@ def apply_at_call_sites(program: Program, wanted: Callable[[NewLayer, bool], boo
             references.replace(call, inherit(result, call))
         if not items:
             references.block_of(node).remove(node)
+
+
+def open_chains(references: References) -> None:
+    """A `Sequential` is counted, indexed and walked through its `layers`."""
+    starred = [node.value for node in references.nodes if isinstance(node, ast.Starred)]
+    for node in [*references.looked_at(), *starred]:
+        things = references.sources(node)
+        if any(isinstance(references.forward_of(thing), NewChain) for thing in things):
+            references.replace(node, to_node(Code(node).layers))

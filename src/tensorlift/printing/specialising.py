@@ -125,7 +125,7 @@ def _fold_class(helper: ast.ClassDef, ours: list[ast.AST]) -> None:
     named = {node.attr for node in ast.walk(helper) if isinstance(node, ast.Attribute)}
     for method in [node for node in helper.body if isinstance(node, ast.FunctionDef)]:
         fold(method)
-        private = method.name.startswith("_") and method is not function
+        private = method.name.startswith("_") and not method.name.endswith("__")
         if (private and method.name not in named) or _only_passes_on(method):
             helper.body.remove(method)
 
@@ -178,7 +178,9 @@ def _forget(helper: Helper, name: str) -> None:
 
 
 def _drop_idle_keywords(layer: ast.ClassDef, calls: list[ast.Call], ours: list[ast.AST]) -> None:
-    for method in filter(None, (own_method(layer, name) for name in ("forward", "call"))):
+    for method in filter(
+        None, (own_method(layer, name) for name in ("forward", "call", "__call__"))
+    ):
         for parameter in [*method.args.kwonlyargs]:
             name, default = parameter.arg, defaults(method)[parameter.arg]
             # What helpers only hand on to each other has to come from elsewhere first.

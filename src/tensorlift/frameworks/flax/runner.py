@@ -97,7 +97,7 @@ def mode(model: Any, *, training: bool) -> Iterator[None]:
     with ExitStack() as stack:
         for layer in layers(model).values():
             for flag in MODE_ATTRIBUTES:
-                if flag in vars(layer):
+                if flag in vars(layer) or isinstance(getattr(type(layer), flag, None), bool):
                     stack.enter_context(replaced(layer, flag, not training))
         yield
 

@@ -8,20 +8,11 @@ from typing import Any
 from tensorlift.frameworks.keras.writing.names import attention_helpers, helpers
 from tensorlift.passes.references import References
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import Code, to_node
+from tensorlift.pivot.code import to_node
 from tensorlift.pivot.definitions import attributes_of
 from tensorlift.pivot.info import clone, info, inherit
 from tensorlift.pivot.models import NewChain
 from tensorlift.pivot.nodes import NewLayer
-
-
-def open_chains(references: References) -> None:
-    """A `Sequential` is counted, indexed and walked through its `layers`."""
-    starred = [node.value for node in references.nodes if isinstance(node, ast.Starred)]
-    for node in [*references.looked_at(), *starred]:
-        things = references.sources(node)
-        if any(isinstance(references.forward_of(thing), NewChain) for thing in things):
-            references.replace(node, to_node(Code(node).layers))
 
 
 def fill_empty_chains(references: References) -> None:

@@ -17,13 +17,12 @@ from tensorlift.frameworks.keras.writing.chains import (
     build_idle_layers,
     fill_empty_chains,
     idle_builders,
-    open_chains,
 )
 from tensorlift.frameworks.keras.writing.classes import adapt_classes
 from tensorlift.frameworks.keras.writing.layers import fuse
 from tensorlift.frameworks.keras.writing.names import keras, layers, writes, writes_layer
 from tensorlift.frameworks.keras.writing.weights import adapt_weights
-from tensorlift.passes.chains import dissolve_series, join_neighbours
+from tensorlift.passes.chains import dissolve_series, join_neighbours, open_chains
 from tensorlift.passes.references import References
 from tensorlift.passes.tidying import free_reserved_names
 from tensorlift.pivot import ops

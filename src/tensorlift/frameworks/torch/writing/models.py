@@ -28,10 +28,16 @@ from tensorlift.frameworks.torch.writing.names import (
 )
 from tensorlift.frameworks.torch.writing.updates import assign_in_place
 from tensorlift.frameworks.torch.writing.weights import adapt_weights
-from tensorlift.frameworks.torch.writing.wrapping import defer_layers, wrap_steps
 from tensorlift.passes.chains import apply_at_call_sites, dissolve_series, join_neighbours
 from tensorlift.passes.references import References
 from tensorlift.passes.tidying import free_reserved_names
+from tensorlift.passes.wrapping import (
+    CONTAINERS,
+    defer_layers,
+    holds_layers,
+    masked_chains,
+    wrap_steps,
+)
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import OMIT, Code, module, starred, to_node, variable
 from tensorlift.pivot.evidence import is_tensor
@@ -46,7 +52,6 @@ from tensorlift.pivot.models import (
     Training,
 )
 from tensorlift.pivot.nodes import Apply, NewLayer
-from tensorlift.pivot.scopes import Function
 from tensorlift.pivot.signatures import base_constructor
 from tensorlift.pivot.statements import evaluate
 from tensorlift.printing.models import ModelLowering, add_load_model
@@ -58,8 +63,8 @@ _ACTIVATIONS = (
     "relu relu6 silu selu mish sigmoid tanh softplus softsign hard_sigmoid hard_silu hard_tanh "
     "log_sigmoid gelu elu leaky_relu softmax log_softmax exp"
 )
+_NATIVELY_LAZY = (ops.dense, ops.conv, ops.conv_transpose, ops.batch_norm)
 _AT_CALL_SITES = [getattr(ops, name) for name in _ACTIVATIONS.split()]
-_CONTAINERS = (ast.List, ast.Tuple, ast.ListComp, ast.Dict, ast.DictComp, ast.BinOp)
 
 
 def write_model(program: Program) -> None:
@@ -74,9 +79,11 @@ def write_model(program: Program) -> None:
     name_call_arguments(references)
     adapt_weights(references)
     assign_in_place(references)
-    masked = sequences.masked_chains(References(program))
-    lazy = defer_layers(References(program))
-    wrap_steps(References(program))
+    masked = masked_chains(References(program))
+    lazy = defer_layers(
+        References(program), helpers.Lazy, channels_last=False, natively=_NATIVELY_LAZY
+    )
+    wrap_steps(References(program), helpers.TimeDistributed)
     ModelLowering(writes, writes_layer, helpers.Lambda).visit(program.tree)
     dissolve_series(program)
     _Containers(masked).visit(program.tree)
@@ -124,19 +131,6 @@ def _belongs_at_call_site(layer: NewLayer, alone: bool) -> bool:
 def _register_attributes(references: References) -> None:
     """A plain list of layers and a plain tensor would escape `parameters()` and `.to()`."""
 
-    def holds_layers(value: ast.AST) -> bool:
-        ends = (end for item in references.items(value) for end in references.sources(item))
-        return any(
-            (
-                references.is_callable(end)
-                and not isinstance(end, Function)
-                and _is_module(end, references)
-            )
-            or isinstance(end, NewVariable)
-            or holds_layers(end)
-            for end in ends
-        )
-
     def registered(value: ast.expr) -> ast.expr:
         sources = references.sources(value)
         variables = any(
@@ -145,7 +139,7 @@ def _register_attributes(references: References) -> None:
             for end in references.sources(item)
         )
         for item in references.items(value):
-            if isinstance(item, _CONTAINERS) and holds_layers(item):
+            if isinstance(item, CONTAINERS) and holds_layers(item, references):
                 references.replace(item, registered(item))
         keyed = isinstance(sources[0], ast.Dict | ast.DictComp)
         kind = getattr(nn, ("Parameter" if variables else "Module") + ("Dict" if keyed else "List"))
@@ -158,8 +152,8 @@ def _register_attributes(references: References) -> None:
                 pass
             case _:
                 continue
-        if any(isinstance(end, _CONTAINERS) for end in references.sources(value)) and holds_layers(
-            value
+        if any(isinstance(end, CONTAINERS) for end in references.sources(value)) and holds_layers(
+            value, references
         ):
             edits.append((node, value))
         elif getattr(references.function(node), "name", FORWARD) == "__init__" and is_tensor(value):
@@ -173,13 +167,8 @@ def _register_attributes(references: References) -> None:
         node.value = registered(value)
 
 
-def _is_module(thing: ast.AST, references: References) -> bool:
-    definition = references.class_of(thing)
-    return definition is None or references.is_model(definition)
-
-
 class _Containers(ast.NodeTransformer):
-    def __init__(self, masked: dict[ast.AST, Code]) -> None:
+    def __init__(self, masked: dict[ast.AST, bool]) -> None:
         self.masked = masked
 
     def visit(self, node: ast.AST) -> Any:
@@ -198,7 +187,8 @@ class _Containers(ast.NodeTransformer):
             case NewChain(items=[], kind="series"):
                 return nn.Identity()
             case NewChain(items=items) if node in self.masked:
-                return self.masked[node](*items)
+                kinds = sequences.helpers.MaskedSequential, sequences.helpers.PaddedSequential
+                return kinds[self.masked[node]](*items)
             case NewChain(items=items, kind=kind):
                 return (base_constructor() if kind == "base" else nn.Sequential)(*items)
             case AddLayers(chain=chain, items=[item]) if not isinstance(item, ast.Starred):
