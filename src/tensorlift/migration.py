@@ -69,7 +69,7 @@ def draft_model(
         with probes.observing(model, recorder.notice_call), recorder.changes.watching():
             runner.call(model, examples)
         examples = runner.as_received(model, examples)
-        if any("training" in file.text for file in sources.files.values()):
+        if any(word in x.text for x in sources.files.values() for word in dialect.mode_words):
             # A model that cannot train on the example, as with one row, is no worse off for it.
             with probes.preserved(model), recorder.filling_gaps(), suppress(Exception):
                 runner.call(model, examples, training=True)
@@ -83,6 +83,7 @@ def draft_model(
 
     types = [TensorType(example.shape, example.dtype.name) for example in examples]
     job = Job(sources, dialect, recorder, writer, init, types, layout == "native", style, extras)
+    job.model = model
     failures: list[UnsupportedError] = []
     # A size that was worked out wrongly shows in the weights, and is then left to the first call.
     for caution in Caution if job.works_out_sizes else [job.caution]:
@@ -93,11 +94,8 @@ def draft_model(
         moved = [x if order is None else x.transpose(order) for x, order in orders]
         try:
             twin, made = build_twin(translation.tree, target, moved)
-            sites = with_copies(
-                runner,
-                translation.unit.values.by_site(),
-                translation.unit.values.open_copies(recorder.copies),
-            )
+            copies = translation.unit.values.open_copies(recorder.copies)
+            sites = with_copies(runner, job.sites(translation.unit), copies)
             links = link_weights((source, model, sites), (target, twin, made))
             break
         except UnsupportedError as failure:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,13 +13,14 @@ from tensorlift.lifting.dialect import Dialect
 from tensorlift.lifting.recording import Recorder
 from tensorlift.lifting.sources import Definition, Sources
 from tensorlift.lifting.unit import Unit
+from tensorlift.passes.builders.methods import split_compact_classes
 from tensorlift.passes.builders.splitting import split_builders
 from tensorlift.passes.builders.stages import normalise_builders
 from tensorlift.passes.chains import dissolve_series, join_neighbours, merge_transposes
 from tensorlift.passes.layout import Boundary, change_layout
 from tensorlift.passes.recurrence import narrow_recurrent_layers
 from tensorlift.passes.settings import inline_settings
-from tensorlift.passes.staging import Caution, make_sizes_explicit
+from tensorlift.passes.staging import Caution, make_sizes_explicit, needs_sizes
 from tensorlift.passes.styles import make_sequential, make_subclass
 from tensorlift.passes.tidying import remove_dead_code, shorten_lambdas
 from tensorlift.pivot import notes
@@ -48,6 +49,8 @@ class Job:
     style: str
     extras: list[Definition]
     """The other definitions of the entry's file, which are kept as far as they translate."""
+    model: Any = None
+    """The live model of the recorded run."""
     caution: Caution = Caution.NEEDED
     refused: dict[Origin, tuple[str, UnsupportedError]] = field(default_factory=dict)
     """The statements that raise in the output, each with its message and the reason."""
@@ -55,6 +58,11 @@ class Job:
     @property
     def works_out_sizes(self) -> bool:
         return bool(self.dialect.implicit_sizes and self.writer.EXPLICIT_SIZES)
+
+    def sites(self, unit: Unit) -> dict[Hashable, list[Any]]:
+        """The model's layers and variables, by the place that makes them."""
+        found = unit.values.by_site().items()
+        return {site: self.dialect.lasting(self.model, made) for site, made in found}
 
     def translate(self) -> Translation:
         """The entry with all that it needs, and then each neighbour that translates in full."""
@@ -104,19 +112,23 @@ class Job:
         unit = Unit(self.sources, self.dialect, self.recorder, stubs)
         with notes.collecting() as remarks:
             program = unit.lift(self.init, self.inputs, extras)
-            program.idle_sites = {
-                site
-                for site, made in unit.values.by_site().items()
-                if self.recorder.idle.intersection(map(id, made))
+            sites = {site: [*map(id, made)] for site, made in self.sites(unit).items()}
+            program.idle_sites = {s for s, ids in sites.items() if self.recorder.idle & {*ids}}
+            program.input_ranks = {
+                site: {rank for layer in ids for rank in self.recorder.ranks.get(layer, ())}
+                for site, ids in sites.items()
             }
             remove_dead_code(program.tree)
             inline_settings(program)
+            for opener in self.dialect.openers:
+                opener(program)
             normalise_builders(program)
             for finish in self.dialect.finishers:
                 finish(program)
             narrow_recurrent_layers(program)
-            if self.works_out_sizes:
-                make_sizes_explicit(program, self.caution)
+            if self.works_out_sizes or needs_sizes(program):
+                make_sizes_explicit(program, self.caution, of_inputs=self.works_out_sizes)
+            split_compact_classes(program)
             if self.style != "keep":
                 (make_subclass if self.style == "subclass" else make_sequential)(program)
             split_builders(program)

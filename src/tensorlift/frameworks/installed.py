@@ -13,7 +13,7 @@ from tensorlift.errors import MissingFrameworkError
 from tensorlift.frameworks.running import FunctionRunner, GraphRunner, ModelProbes, ModelRunner
 
 # Keras first: on its PyTorch backend, each of its layers is a PyTorch module too.
-MODEL_FRAMEWORKS = ("keras", "torch", "flax", "onnx")
+MODEL_FRAMEWORKS = ("keras", "torch", "flax", "linen", "onnx")
 FUNCTION_FRAMEWORKS = ("jax", "numpy", "torch", "keras", "tensorflow")
 GRAPH_FRAMEWORKS = ("onnx",)
 """Those whose model is a file with a graph. It has no code, does not train, and nests nothing."""
@@ -30,6 +30,7 @@ TITLES = {
 }
 # The packages that a framework needs, where they are not just its own name.
 _PACKAGES = {"linen": ("flax",), "onnx": ("onnx", "onnx_ir", "onnxruntime")}
+_MODULES = {"linen": "flax.linen"}
 _EXTRA_OF_PACKAGE = {
     "jax": "jax",
     "jaxlib": "jax",
@@ -103,7 +104,8 @@ def function_runner(framework: str) -> FunctionRunner:
 
 def framework_of_model(value: Any) -> str | None:
     """The framework of which `value` is a live model."""
-    imported = [name for name in MODEL_FRAMEWORKS if sys.modules.get(name) and not _lacking(name)]
+    loaded = (name for name in MODEL_FRAMEWORKS if sys.modules.get(_MODULES.get(name, name)))
+    imported = [name for name in loaded if not _lacking(name)]
     return next((name for name in imported if model_runner(name).is_model(value)), None)
 
 

@@ -46,6 +46,8 @@ class LibraryValues:
         self._buffers: dict[Hashable, list[Any]] = {}
         self._adopted: dict[int, tuple[Hashable, Any]] = {}
         self._indirect: list[tuple[list[ast.expr], list[ast.keyword], list[Any]]] = []
+        self._bound: set[str] = set()
+        """The keywords that a `partial` gives, so that a call need not."""
         self._classes: dict[type, tuple[Origin | None, list[ast.Name]]] = {}
 
     def claim(self, result: ast.AST, call: ast.AST) -> None:
@@ -103,6 +105,7 @@ class LibraryValues:
         classes = [self._constructed(v) for v in seen if self._dialect.is_layer_class(v)]
         if any(map(self._dialect.owns, classes)) or (is_partial and not seen):
             self._indirect.append(([*args], [*call.keywords], classes))
+            self._bound.update(str(entry.arg) for entry in call.keywords if is_partial)
 
     def _constructed(self, kind: type) -> type:
         """The class that gets the arguments: `kind`, or the base whose constructor it inherits."""
@@ -114,6 +117,8 @@ class LibraryValues:
             return ast.Constant(value)
         if (dtype := self._dialect.dtype_name(value)) is not None:
             return ast.Constant(dtype)
+        if (data := self._dialect.literal(value)) is not None:
+            return to_node(data)
         rule = self._dialect.calls.get(value)
         if rule is None:
             raise UnsupportedError(
@@ -161,17 +166,21 @@ class LibraryValues:
         signature = inspect.signature(rule)
         examples: dict[str, list[Any]] = {entry: [] for entry in _required(rule)}
         own = [call for call in self._indirect if kind in call[2]]
+        omitted: set[str] = set()
         for args, keywords, _ in own or self._indirect:
             try:
                 named = {str(entry.arg): entry.value for entry in keywords}
                 bound = signature.bind_partial(*args, **named)
             except TypeError:
                 continue
+            omitted |= signature.parameters.keys() - bound.arguments.keys() - self._bound
             for parameter, node in bound.arguments.items():
                 if isinstance(node, ast.expr):
                     seen = [node.value] if isinstance(node, ast.Constant) else info(node).observed
                     examples.setdefault(parameter, []).extend(seen)
         used = [entry for entry in signature.parameters.values() if entry.name in examples]
+        for entry in (e for e in used if e.name in omitted and e.default is not e.empty):
+            examples[entry.name].append(entry.default)
         keywords = [ast.keyword(entry.name, ast.Name(entry.name, ast.Load())) for entry in used]
         for keyword in keywords:
             seen = examples[str(keyword.arg)]

@@ -6,6 +6,6 @@ variable that the constructor's own loop keeps up to date where none does, and a
 where it comes from outside. Sizes are never matched by their value in the example.
 """
 
-from tensorlift.passes.staging.driver import Caution, make_sizes_explicit
+from tensorlift.passes.staging.driver import Caution, make_sizes_explicit, needs_sizes
 
-__all__ = ["Caution", "make_sizes_explicit"]
+__all__ = ["Caution", "make_sizes_explicit", "needs_sizes"]

@@ -18,6 +18,7 @@ from tensorlift.passes.staging.spelling import OutOfOrder, Speller, Unspellable
 from tensorlift.passes.staging.symbols import Unknown, settled
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import to_node
+from tensorlift.pivot.definitions import attributes_of
 from tensorlift.pivot.info import clone, info, placed
 from tensorlift.pivot.models import InputShape, NewChain, NewModel, Program, Staged
 from tensorlift.pivot.nodes import NewLayer, Op
@@ -33,6 +34,15 @@ class Caution(enum.IntEnum):
     NEEDED = enum.auto()
     DOUBTFUL = enum.auto()
     ALL = enum.auto()
+
+
+def needs_sizes(program: Program) -> bool:
+    """Whether layers are made from the sizes of tensors in ways that no target has by itself."""
+    return any(
+        (is_builder(node) and getattr(node, "name", "") == "__init__")
+        or (isinstance(node, NewLayer) and attributes_of(node).get("key_size", 0) is None)
+        for node in ast.walk(program.tree)
+    )
 
 
 def make_sizes_explicit(program: Program, caution: Caution, *, of_inputs: bool = True) -> None:

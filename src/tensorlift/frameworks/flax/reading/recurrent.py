@@ -69,6 +69,7 @@ def rnn(
     keep_order: Any = False,
 ) -> Any:  # fmt: skip
     """Its calls read the settings off the live layer, so they are fixed here."""
+    info(to_node(cell)).observed = []  # From here on it is the wrapper, whose calls are others.
     plain = not any(fixed((time_major, return_carry, reverse, keep_order)))
     return (
         with_attribute(cell, _SCAN, True) if plain and isinstance(to_node(cell), NewLayer) else cell

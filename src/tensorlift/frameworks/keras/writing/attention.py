@@ -88,8 +88,13 @@ def _attention(
 @writes_layer(ops.head_attention)
 def _head_attention(
     *, in_features: Any, value_features: Any, key_features: Any, out_features: Any, heads: Any,
-    key_size: Any, value_size: Any, rate: Any, bias: Any,
+    key_size: Any, value_size: Any, rate: Any, bias: Any, empty_rows: str | None = None,
 ) -> Any:  # fmt: skip
+    if empty_rows and not same(known(rate), 0):
+        # With dropout, Keras's own layer gives zeros for a query that keeps no key.
+        return helpers.MaskedAttention(
+            heads, key_size, rate, features=unless(out_features, None), use_bias=unless(bias, True)
+        )
     return layers.MultiHeadAttention(
         heads, key_size, value_dim=OMIT if value_size is None else unless(value_size, key_size),
         dropout=unless(rate, 0), use_bias=unless(bias, True),

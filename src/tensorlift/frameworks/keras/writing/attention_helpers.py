@@ -91,6 +91,48 @@ class MultiheadAttention(layers.Layer):
         return output, ops.mean(weights, axis=1) if average_weights else weights
 
 
+class MaskedAttention(layers.Layer):
+    """Multi-head attention in which a query without keys takes the mean of the values."""
+
+    def __init__(
+        self,
+        heads: int,
+        key_dim: int,
+        dropout: float,
+        features: Any = None,
+        use_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.heads, self.key_dim, self.features = heads, key_dim, features
+        self.projections = [layers.Dense(heads * key_dim, use_bias=use_bias) for _ in range(3)]
+        self.dropout, self.use_bias = layers.Dropout(dropout), use_bias
+
+    def build(self, query_shape: Any) -> None:
+        self.merge = layers.Dense(self.features or query_shape[-1], use_bias=self.use_bias)
+
+    def call(
+        self,
+        query: Any,
+        value: Any,
+        key: Any = None,
+        *,
+        attention_mask: Any = None,
+        use_causal_mask: bool = False,
+    ) -> Any:
+        q, k, v = (
+            ops.reshape(project(x), (*ops.shape(x)[:2], self.heads, self.key_dim))
+            for project, x in zip(self.projections, (query, value if key is None else key, value))
+        )
+        scores = ops.einsum("bqhd,bkhd->bhqk", q, k) * self.key_dim**-0.5
+        if attention_mask is not None:
+            scores = ops.where(ops.cast(attention_mask, "bool"), scores, -1e30)
+        if use_causal_mask:
+            scores = ops.where(ops.tri(*ops.shape(scores)[2:], dtype="bool"), scores, -1e30)
+        mixed = ops.einsum("bhqk,bkhd->bqhd", self.dropout(ops.softmax(scores)), v)
+        return self.merge(ops.reshape(mixed, (*ops.shape(query)[:2], self.heads * self.key_dim)))
+
+
 class TransformerBlock(layers.Layer):
     """Self-attention and a feed-forward network. A `decoder` attends to a memory in between."""
 

@@ -41,8 +41,22 @@ def _prepare(tree: ast.stmt, static: Static) -> None:
         for method in [node for node in tree.body if isinstance(node, ast.FunctionDef)]:
             with translating(info(method).origin):
                 _mark_compact(method, static)
+    for node in ast.walk(tree):
+        info(node).observed = [*map(_untransformed, info(node).observed)]
     _Members(static).visit(tree)
     prepare_module(tree, static, DIALECT)
+
+
+def _untransformed(value: Any) -> Any:
+    """`remat` and `jit` derive a class from the one that they are given, which stands for it."""
+    kind = value if isinstance(value, type) else type(value)
+    if not DIALECT.is_layer_class(kind) or kind.__module__ != linen.transforms.__name__:
+        return value
+    if kind is value:
+        return _untransformed(kind.__bases__[0])
+    plain: Any = object.__new__(_untransformed(kind))
+    vars(plain).update(vars(value))
+    return plain
 
 
 def _mark_compact(method: ast.FunctionDef, static: Static) -> None:

@@ -207,6 +207,7 @@ class MultiHeadAttention(nn.Module):
         out_features: Any = None,
         dropout: float = 0.0,
         bias: bool = True,
+        zero_empty: bool = True,
     ) -> None:
         super().__init__()
         self.heads, value_width = heads, heads * (value_size or key_size)
@@ -214,7 +215,7 @@ class MultiHeadAttention(nn.Module):
         self.key = nn.Linear(features[2], heads * key_size, bias)
         self.value = nn.Linear(features[1], value_width, bias)
         self.output = nn.Linear(value_width, out_features or features[0], bias)
-        self.dropout = dropout
+        self.dropout, self.zero_empty = dropout, zero_empty
 
     def forward(
         self,
@@ -247,7 +248,7 @@ class MultiHeadAttention(nn.Module):
         ):
             scores = scores.masked_fill(~kept, -1e9)
         weights = scores.softmax(-1)
-        if self.dropout or return_scores:
+        if self.zero_empty and (self.dropout or return_scores):
             weights = weights * kept  # Otherwise a row without keys takes the mean of the values.
         mixed = (F.dropout(weights, self.dropout, self.training) if self.dropout else weights) @ v
         output = self.output(mixed.transpose(1, 2).flatten(2))

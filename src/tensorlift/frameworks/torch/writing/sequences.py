@@ -153,12 +153,13 @@ def _masked_mean(x: Code, mask: Code, *, keepdims: Any) -> Any:
 @writes_layer(ops.head_attention)
 def _head_attention(
     *, in_features: Any, value_features: Any, key_features: Any, out_features: Any, heads: Any,
-    key_size: Any, value_size: Any, rate: Any, bias: Any,
+    key_size: Any, value_size: Any, rate: Any, bias: Any, empty_rows: str | None = None,
 ) -> Any:  # fmt: skip
     return helpers.MultiHeadAttention(
         (in_features, value_features, key_features), heads, key_size,
         value_size=unless(value_size, None), out_features=unless(out_features, None),
         dropout=unless(rate, 0), bias=unless(bias, True),
+        zero_empty=False if empty_rows else OMIT,
     )  # fmt: skip
 
 
