@@ -179,8 +179,13 @@ class LibraryValues:
                     seen = [node.value] if isinstance(node, ast.Constant) else info(node).observed
                     examples.setdefault(parameter, []).extend(seen)
         used = [entry for entry in signature.parameters.values() if entry.name in examples]
-        for entry in (e for e in used if e.name in omitted and e.default is not e.empty):
-            examples[entry.name].append(entry.default)
+        defaults = {
+            entry.name: _shaped_like(entry.default, examples[entry.name])
+            for entry in used
+            if entry.default is not entry.empty
+        }
+        for parameter in omitted & defaults.keys():
+            examples[parameter].append(defaults[parameter])
         keywords = [ast.keyword(entry.name, ast.Name(entry.name, ast.Load())) for entry in used]
         for keyword in keywords:
             seen = examples[str(keyword.arg)]
@@ -195,9 +200,15 @@ class LibraryValues:
             ) from None
         for node in ast.walk(result):
             info(node).site = kind if isinstance(node, NewLayer) else None
-        defaults = {entry.name: entry.default for entry in used if entry.default is not entry.empty}
         arguments = parameters(_required(rule), defaults)
         return function(name, arguments, [*guards(pins, result), result])
+
+
+def _shaped_like(default: Any, seen: list[Any]) -> Any:
+    """A stride of 1 as `(1, 1)` where the others are pairs, so that sizes can be worked out."""
+    counts = {len(value) if isinstance(value, tuple) else 0 for value in seen}
+    is_tuple = type(default) is int and len(counts) == 1 and 0 not in counts
+    return (default,) * counts.pop() if is_tuple else default
 
 
 def _required(rule: Any) -> list[str]:

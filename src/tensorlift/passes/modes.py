@@ -219,16 +219,26 @@ class _Flags:
         entries = [(held, entry) for held in holders for entry in held if entry.arg == INFERENCE]
         for _, entry in entries:
             holder = references.parents[entry]
+            flags = self.of(entry.value) - {_Flag.NONE}
             layers = references.sources(holder.callee) if isinstance(holder, Apply) else [holder]
             for layer in (part for whole in layers for part in ast.walk(whole)):
                 if isinstance(layer, NewLayer):
-                    given[layer] |= self.of(entry.value) - {_Flag.NONE}
+                    given[layer] |= {self._at(holder, flag) for flag in flags}
         for held, entry in entries:
             held.remove(entry)
         for layer, flags in given.items():
             assert isinstance(layer, NewLayer)
             with translating(info(layer).origin):
                 _settle(layer, flags)
+
+    def _at(self, node: ast.AST, flag: _Flag) -> _Flag:
+        """Under `if train:`, a flag that says `False` to inference follows the mode."""
+        for control, arm in self.references.controls(node):
+            if isinstance(control, ast.If) and (mode := self.mode(control.test)):
+                trains = (mode is _Flag.TRAINING) == (arm == "body")
+                if flag is (_Flag.FALSE if trains else _Flag.TRUE):
+                    return _Flag.INFERENCE
+        return flag
 
     def replace_reads(self) -> None:
         references = self.references

@@ -50,6 +50,7 @@ class References(Scopes):
         self.program = program
         self.nodes = [node for node in self.parents if isinstance(node, ast.expr | ast.stmt)]
         self._following: set[tuple[ast.AST, bool]] = set()
+        self._summing: set[ast.AST] = set()
         self._stores: dict[str, list[ast.Attribute]] = defaultdict(list)
         for node in self.nodes:
             if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
@@ -332,7 +333,7 @@ class References(Scopes):
                 own = [_entry(item) for item in items]
             case ast.ListComp(item) | ast.GeneratorExp(item) | ast.DictComp(value=item):
                 own = [Entry(item, ((container, "elt"),))]
-            case ast.BinOp(left, ast.Add(), right) if self.items(left) or self.items(right):
+            case ast.BinOp(left, ast.Add(), right) if self._joins_lists(container):
                 own = [Entry(left, spliced=True), Entry(right, spliced=True)]
             case _:
                 return None
@@ -350,6 +351,16 @@ class References(Scopes):
             controls = tuple(control for control in self.controls(change) if control not in outer)
             own += [Entry(entry.node, controls, entry.spliced) for entry in added]
         return own
+
+    def _joins_lists(self, total: ast.BinOp) -> bool:
+        """In a loop, `x = x + y` is one of its own operands."""
+        if total in self._summing:
+            return False
+        self._summing.add(total)
+        try:
+            return bool(self.items(total.left) or self.items(total.right))
+        finally:
+            self._summing.remove(total)
 
     def controls(self, node: ast.AST) -> tuple[Control, ...]:
         """The loops and branches of its own function that `node` stands in, outermost first."""

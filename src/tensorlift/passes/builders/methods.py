@@ -17,7 +17,7 @@ from tensorlift.pivot import ops
 from tensorlift.pivot.code import to_node, variable
 from tensorlift.pivot.definitions import is_op
 from tensorlift.pivot.info import info, inherit, placed
-from tensorlift.pivot.models import FORWARD, NewModel, NewVariable, Program, Training
+from tensorlift.pivot.models import FORWARD, NewModel, NewVariable, Program, Staged, Training
 from tensorlift.pivot.nodes import Apply, NewLayer
 from tensorlift.pivot.scopes import Comprehension, all_parameters
 from tensorlift.pivot.signatures import body_start, own_method
@@ -89,7 +89,7 @@ def _store_lasting_layers(
         uses = [n for n in nodes if n.id == name and isinstance(n.ctx, ast.Load)]
         plain = all(
             binder in splitter.holders
-            and isinstance(references.parents[binder], ast.Assign)
+            and isinstance(references.statement(binder), ast.Assign)
             and all(isinstance(control, ast.If) for control, _ in references.controls(binder))
             for binder in binders
         )
@@ -173,6 +173,8 @@ class _MethodSplitter(Splitter):
         if isinstance(node, ast.Assign) and _declares_input(node):
             own, given = ast.unparse(node.targets[0]), str(info(node.value).label)
             return [], [] if own == given else [assign(own, variable(given))]
+        if self.in_late_block(node) and not self.holds_layers(node):
+            return [], [at_stage(node, "late")]
         if isinstance(node, ast.FunctionDef) or not self.timing.is_late(node):
             return self.plain_statement(node)
         if not any(blocks(node)):
@@ -194,7 +196,7 @@ class _MethodSplitter(Splitter):
                 )
             return [], [at_stage(node, "late")]
         if isinstance(node, ast.If):
-            return self.branch(node, depth)
+            return self.decided(node, depth)
         return self.loop(node, depth)  # type: ignore[arg-type]
 
     def plain_statement(self, node: ast.stmt) -> Halves:
@@ -205,6 +207,19 @@ class _MethodSplitter(Splitter):
             return [at_stage(node, "early")], []
         self.timing.optional.add(copy := at_stage(node, "late"))
         return [] if self.timing.is_late(node) else [at_stage(node, "early")], [copy]
+
+    def decided(self, node: ast.If, depth: int) -> Halves:
+        """The call keeps to what the constructor has concluded from the sizes of tensors."""
+        known = {*self.store.attributes}
+        early, late = self.branch(node, depth)
+        made = [name for name in self.store.attributes if name not in known]
+        if made and not depth and any(isinstance(part, Staged) for part in ast.walk(node.test)):
+            flag = self.store.new_attribute(f"has_{made[0]}")
+            first, second = early[0], late[0]
+            assert isinstance(first, ast.If) and isinstance(second, ast.If)
+            early.insert(0, placed(assign(getattr(SELF, flag), first.test), node))
+            first.test, second.test = (to_node(getattr(SELF, flag)) for _ in range(2))
+        return early, late
 
     def in_late_block(self, node: ast.stmt) -> bool:
         tests = (getattr(outer, "test", None) for outer in self.references.ancestors(node))

@@ -53,6 +53,8 @@ class Store:
         """Stores the layers that have a variable, and may therefore be used anywhere."""
         self._locals = bound_names(builder)
         self._attributes = {parameter.arg for parameter in all_parameters(builder)}
+        self.attributes: list[str] = []
+        """Those that it has added, in their order."""
         self._held: dict[ast.AST, str] = {}
 
     def reserve(self, attributes: set[str]) -> None:
@@ -61,6 +63,7 @@ class Store:
     def new_attribute(self, wanted: str, *, also_variable: bool = False) -> str:
         name = fresh_name(wanted, self._attributes | (self._locals if also_variable else set()))
         self._attributes.add(name)
+        self.attributes.append(name)
         return name
 
     def hoist(self, statement: ast.stmt, in_loop: bool) -> Iterator[ast.stmt]:

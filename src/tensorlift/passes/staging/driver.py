@@ -12,6 +12,7 @@ from tensorlift.passes.builders.compact import compact_constructor, needed_to_co
 from tensorlift.passes.builders.simplifying import lacking
 from tensorlift.passes.builders.stages import is_builder, is_stage
 from tensorlift.passes.references import References
+from tensorlift.passes.staging.comparing import compare_shapes
 from tensorlift.passes.staging.flow import analyse
 from tensorlift.passes.staging.restructuring import Restructure, request_reordering
 from tensorlift.passes.staging.spelling import OutOfOrder, Speller, Unspellable
@@ -119,9 +120,12 @@ def _write_sizes(
             )
     compact = {compact_constructor(node, references) for node in layers.numbers.reads} - {None}
     needed = {node for one in compact if one for node in needed_to_construct(one, references)}
-    reads = [
+    compared = dict(compare_shapes(needed, speller))
+    reads: list[tuple[ast.AST, ast.expr | None]] = [*compared.items()]
+    reads += [
         (node, _read(node, size, speller, is_needed=node in needed))
         for node, size in layers.numbers.reads.items()
+        if references.parents[node] not in compared
         if node in needed or not compact_constructor(node, references)
     ]
     for layer, name, value in settings:
@@ -190,7 +194,7 @@ def _read(node: Any, size: Any, speller: Speller, *, is_needed: bool) -> ast.exp
     try:
         return spelled(size) if in_constructor else Staged(spelled(size), clone(node))
     except Unspellable as error:
-        if not in_constructor:
+        if not in_constructor and not is_needed:
             return None
         raise UnsupportedError(
             f"this size is no expression of the arguments: {error}",

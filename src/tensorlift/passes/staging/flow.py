@@ -119,6 +119,8 @@ class Flow(Statements):
                 return (
                     whole.item if isinstance(whole, Bag) and not isinstance(where, slice) else None
                 )
+            case ast.Tuple(items) if sizes := self.spread_sizes(items):
+                return sizes
             case ast.Tuple(items) | ast.List(items):
                 return [self.value(item) for item in items]
             case ast.ListComp() | ast.GeneratorExp():
@@ -141,6 +143,13 @@ class Flow(Statements):
             if isinstance(child, ast.expr):
                 self.value(child)
         return None
+
+    def spread_sizes(self, items: list[ast.expr]) -> tuple[Dimension, ...] | None:
+        """The sizes of a shape that is written like `(1, *x.shape[1:])`."""
+        parts = {item: self.value(item.value) for item in items if isinstance(item, ast.Starred)}
+        if not parts or not all(isinstance(part, tuple) for part in parts.values()):
+            return None
+        return tuple(size for x in items for size in (parts[x] if x in parts else [self.number(x)]))
 
     def is_applied(self, call: ast.Call) -> bool:
         """Whether a plain call computes with tensors, as opposed to building a layer."""

@@ -80,7 +80,10 @@ def bidirectional(
     forward_rnn: Code, backward_rnn: Code, *, time_major: Any = False, return_carry: Any = False
 ) -> Any:
     fixed((time_major, return_carry))
-    return [forward_rnn, backward_rnn]
+    # Rules would get a bare list as its items, without what was seen of the whole.
+    pair = variable("list")([forward_rnn, backward_rnn])
+    info(to_node(pair)).label = _SCAN
+    return pair
 
 
 def call_rnn(
@@ -101,6 +104,10 @@ def call_rnn(
 
 
 def read_recurrences(program: Program) -> None:
+    references = References(program)
+    for node in references.nodes:
+        if isinstance(node, ast.Call) and info(node).label == _SCAN:
+            references.replace(node, node.args[0])
     references = References(program)
     scanned: set[ast.AST] = set()
     stepped: set[ast.AST] = set()
@@ -233,7 +240,9 @@ class _Call:
             steps = ops.concatenate([one for _, one in runs], axis=-1)
         if "time_major" in settings:
             steps = ops.swap_axes(steps, first=0, second=1)
-        return (carry, steps) if "return_carry" in settings else steps
+        if "return_carry" not in settings:
+            return steps
+        return carry, steps if self.reads(1) else None
 
     def reads(self, position: int) -> bool:
         """Whether the code may use that part of `(carry, outputs)`."""
@@ -272,8 +281,7 @@ class _Call:
             outputs = self.named(steps, "steps")
             carry, steps = ops.index(outputs(), (slice(None), -1)), outputs()
             if lengths is not None:
-                last = ops.index(self.last_steps(lengths, outputs()), (slice(None), None))
-                carry = ops.index(self.gathered(outputs, last), (slice(None), 0))
+                carry = self.gathered(outputs, self.last_steps(lengths, outputs()), 1)
         return carry, self.flipped(steps, lengths) if restore else steps
 
     def last_steps(self, lengths: Any, x: Code) -> Code:
@@ -287,13 +295,13 @@ class _Call:
         positions = ops.arange(start=0, stop=ops.shape_of(source())[1], step=1, dtype="int32")
         last = ops.index(ops.subtract(_copy(lengths), 1), (slice(None), None))
         order = ops.remainder(ops.subtract(last, positions), ops.shape_of(source())[1])
-        return self.gathered(source, order)
+        return self.gathered(source, self.named(order, "order")(), 2)
 
-    def gathered(self, source: _Variable, steps: Code) -> Code:
-        order = self.named(steps, "order")
-        shape = (*(ops.shape_of(order())[axis] for axis in (0, 1)), ops.shape_of(source())[2])
-        spread = ops.broadcast_to(ops.index(order(), (..., None)), shape=shape)
-        return ops.pick_along(source(), spread, axis=1)
+    def gathered(self, source: _Variable, steps: Code, rank: int) -> Code:
+        """From each row, the one step or the several that `steps` names."""
+        rows = ops.arange(start=0, stop=ops.shape_of(source())[0], step=1, dtype="int32")
+        rows = rows if rank == 1 else ops.index(rows, (slice(None), None))
+        return ops.index(source(), (rows, steps))
 
 
 class _Variable:
