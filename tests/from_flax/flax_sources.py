@@ -9,7 +9,9 @@ NNX = {
             def __init__(self, width=4, *, rngs):
                 self.strided = nnx.Conv(4, width, (3, 3), 2, rngs=rngs)
                 self.uneven = nnx.Conv(4, 2, (2, 3), padding=((1, 0), (2, 1)), rngs=rngs)
-                self.ring = nnx.Conv(4, 4, (3, 3), padding="CIRCULAR", feature_group_count=2, rngs=rngs)
+                self.ring = nnx.Conv(
+                    4, 4, (3, 3), padding="CIRCULAR", feature_group_count=2, rngs=rngs
+                )
                 self.rows = nnx.Conv(4, 2, 3, kernel_dilation=2, padding="CAUSAL", rngs=rngs)
                 self.up = nnx.ConvTranspose(4, 2, (3, 3), (2, 2), rngs=rngs)
                 self.padded = nnx.ConvTranspose(
@@ -65,7 +67,7 @@ NNX = {
             def __init__(self, dim=6, heads=2, *, rngs: nnx.Rngs):
                 self.embed = nnx.Embed(9, dim, rngs=rngs)
                 self.attention = nnx.MultiHeadAttention(
-                    heads, dim, 8, dropout_rate=0.1, broadcast_dropout=False, decode=False, rngs=rngs
+                    heads, dim, 8, dropout_rate=0.1, decode=False, rngs=rngs
                 )
                 self.split = nnx.LinearGeneral(dim, (heads, 4), rngs=rngs)
                 self.keys = nnx.Einsum("btd,hdk->bthk", (heads, dim, 4), (heads, 4), rngs=rngs)

@@ -443,6 +443,7 @@ class Lifter(ast.NodeTransformer):
 
     def finish(self, result: ast.AST, node: ast.AST) -> Any:
         self.unit.values.claim(result, node)
+        info(result).label = info(result).label or info(node).label
         for part in ast.walk(result):
             if (
                 isinstance(part, Op)

@@ -28,6 +28,7 @@ from tensorlift.pivot.text import snake_case
 
 __all__ = ["stated_inputs"]
 
+_WAY_ON = "migrate the class or function that builds the model, with `weights=model`"
 _HEADER = "import jax.numpy as jnp\nfrom flax import nnx\n\n\n"
 
 
@@ -148,7 +149,7 @@ class _Writer:
         if self.classes.setdefault(type(module), dict.fromkeys(held)).keys() != held.keys():
             raise UnsupportedError(
                 f"the instances of `{type(module).__name__}` differ in their attributes",
-                help="migrate the class or function that builds the model, with `weights=model`",
+                help=_WAY_ON,
             )
         return f"{type(module).__name__}({given})"
 
@@ -199,6 +200,6 @@ class _Writer:
             ):
                 raise UnsupportedError(
                     f"`{name}` stands for two things in this model's files",
-                    help="migrate the class or function that builds the model, with `weights=model`",
+                    help=_WAY_ON,
                 )
         return text

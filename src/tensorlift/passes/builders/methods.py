@@ -30,15 +30,16 @@ def split_compact_classes(program: Program) -> None:
         if constructor is not None and forward is not None and is_builder(constructor):
             _store_lasting_layers(constructor, definition, References(program))
             _MethodSplitter(constructor, definition, References(program)).give_back(forward)
-    _shorten_fields(program.tree)
+    _shorten_fields(program)
 
 
 def _declares_input(node: ast.stmt) -> bool:
     return is_op(getattr(node, "value", None), ops.model_input)
 
 
-def _shorten_fields(tree: ast.Module) -> None:
+def _shorten_fields(program: Program) -> None:
     """A constructor reads its own arguments, and keeps only those that a method needs."""
+    tree = program.tree
     constructors = {
         node: fields
         for node in ast.walk(tree)
@@ -48,14 +49,20 @@ def _shorten_fields(tree: ast.Module) -> None:
     for constructor, fields in constructors.items():
         names = {name for field in fields for name in read_names(field)} - {"self"}
         _Arguments(names - bound_names(ast.Module(constructor.body, []))).visit(constructor)
-    read = {
-        node.attr
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)
-    }
+    references = References(program)
+    reads = [node for node in references.nodes if isinstance(node, ast.Attribute)]
+    reads = [node for node in reads if isinstance(node.ctx, ast.Load)]
     for constructor, fields in constructors.items() if "getattr" not in read_names(tree) else ():
+        owner = references.parents[constructor]
+        read = {node.attr for node in reads if _may_read(node, owner, references)}
         unread = [field for field in fields if read.isdisjoint(read_names(field))]
         constructor.body = [node for node in constructor.body if node not in unread]
+
+
+def _may_read(read: ast.Attribute, owner: ast.AST, references: References) -> bool:
+    reader = references.enclosing(read, ast.ClassDef)
+    own = reader is not None and getattr(read.value, "id", None) == "self"
+    return not (own and reader) or owner in references.lineage(reader)
 
 
 class _Arguments(ast.NodeTransformer):

@@ -31,7 +31,9 @@ def compare_shapes(
         first, second = ([*map(settled, shape or ())] for shape in shapes)
         pairs = [_reduced(a, b) for a, b in zip(first, second) if a != b]
         try:
-            sides = [tuple(speller.spell(x, node) for x in side) for side in zip(*dict.fromkeys(pairs))]
+            sides = [
+                tuple(speller.spell(x, node) for x in side) for side in zip(*dict.fromkeys(pairs))
+            ]
         except Unspellable:
             continue
         test: ast.expr = ast.Constant((len(first) == len(second)) == isinstance(operator, ast.Eq))
