@@ -32,9 +32,12 @@ from tensorlift.frameworks.onnx.building.tensors import Operand
 from tensorlift.graphs.graph import OUTPUT, Value
 from tensorlift.graphs.hints import identifier
 from tensorlift.graphs.programs import Program
+from tensorlift.pivot import ops
 from tensorlift.pivot.definitions import Definition
 from tensorlift.pivot.info import Info
 from tensorlift.pivot.statements import fresh_name, read_names
+
+COMPOSITES = frozenset({ops.gelu, ops.silu, ops.softplus, ops.floor_divide, ops.remainder})
 
 Keys = tuple[Any, ...]
 """The way to a leaf."""
@@ -125,8 +128,8 @@ def _in_order(original: Any, plain: Any, path: Keys) -> Iterator[tuple[Keys, Any
             )
     elif isinstance(plain, list | tuple):
         originals = original if isinstance(original, list | tuple) else plain
-        for key, *pair in zip(getattr(plain, "_fields", range(len(plain))), originals, plain):
-            yield from _in_order(*pair, (*path, key))
+        for key, own, item in zip(getattr(plain, "_fields", range(len(plain))), originals, plain):
+            yield from _in_order(own, item, (*path, key))
     elif plain is not None:
         yield path, plain
 
@@ -174,7 +177,7 @@ def _named_outputs(
     primals = program.primals if len(program.primals) == len(found) else [None] * len(found)
     for (path, tensor), primal in zip(found, primals):
         name = variables.get(tensor.value)
-        if primal in inputs:
+        if primal is not None and primal in inputs:
             name = f"d_{inputs[primal].value.name}"
         elif any(isinstance(key, str) for key in path):
             name = _joined([*itertools.dropwhile(lambda key: not isinstance(key, str), path)])

@@ -16,6 +16,9 @@ EXTERNAL_BYTES = 2**31 - 2**26
 
 _MOST_ELEMENTS_IN_TEXT = 64
 _WIDTH = 100
+_HANGING = 6
+"""Deeper than the body of a subgraph."""
+_HEADING = re.compile(r" (?==> \(|body: graph)")
 _ENTRY = re.compile(r'"(?:[^"\\]|\\.)*"|[(\[{]|[)\]}]|, ')
 
 
@@ -74,13 +77,24 @@ def _drop_repetitions(graph: onnx.GraphProto | onnx.FunctionProto) -> None:
 
 
 def _wrapped(line: str) -> str:
-    """A long line, broken after commas outside of shapes, names and elements."""
-    indent, lines, start, depth, last = " " * (len(line) - len(line.lstrip()) + 4), [], 0, 0, None
-    for token in _ENTRY.finditer(f"{line}, "):
+    """A long line, broken before a subgraph, before results, and then after commas."""
+    if len(line) <= _WIDTH:
+        return f"{line}\n"
+    indent = " " * (len(line) - len(line.lstrip()) + _HANGING)
+    parts = (
+        piece for part in _HEADING.split(line) for piece in _pieces(part, _WIDTH - len(indent))
+    )
+    return f"\n{indent}".join(parts) + "\n"
+
+
+def _pieces(text: str, width: int) -> list[str]:
+    """`text` in parts that fit, cut at commas outside of shapes, names and elements."""
+    pieces, start, depth, last = [], 0, 0, 0
+    for token in _ENTRY.finditer(f"{text}, "):
         depth += (token[0] in "[{") - (token[0] in "]}")
-        if token[0] == ", " and (depth <= 0 or token.start() == len(line)):
-            if last is not None and token.start() - start > _WIDTH - len(indent):
-                lines.append(line[start : last - 1])
+        if token[0] == ", " and (depth <= 0 or token.start() == len(text)):
+            if last > start and token.start() - start >= width:
+                pieces.append(text[start : last - 1])
                 start = last
             last = token.end()
-    return f"\n{indent}".join([*lines, line[start:]]) + "\n"
+    return [*pieces, text[start:]]

@@ -108,7 +108,7 @@ def write_clip(x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
     if all(number is not None and not math.isnan(number) for number in numbers):
         return node("Clip", x, low, high)
     x = x if low is None else build.maximum(x, low)
-    return x if high is None else build.minimum(x, high)  # type: ignore[no-any-return]
+    return x if high is None else build.minimum(x, high)
 
 
 @writes(ops.cast)

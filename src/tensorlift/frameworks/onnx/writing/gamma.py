@@ -98,7 +98,7 @@ def _fraction(first: Tensor, term: Callable[[Tensor], tuple[Any, Any]], wanted: 
     first = away_from_zero(first)
     start = [first, first, build.full(0, shape=first.shape, dtype="float64"), wanted]
     value, *_, going = loop(add_term, start, count=_MOST_TERMS, condition=_any_going)
-    return build.where(going, math.nan, value)  # type: ignore[no-any-return]
+    return build.where(going, math.nan, value)
 
 
 def _any_going(*carry: Tensor) -> Any:

@@ -21,6 +21,7 @@ from tensorlift.frameworks.onnx.building import (
     writes,
 )
 from tensorlift.frameworks.onnx.building.dtypes import is_float, is_signed, width
+from tensorlift.frameworks.onnx.building.tensors import Operand
 from tensorlift.frameworks.onnx.writing.shapes import (
     BEFORE_FIRST,
     broadcast_together,
@@ -37,10 +38,9 @@ _AFTER_LAST = 2**63 - 1
 _REDUCTIONS = {"set": None, "add": "add", "multiply": "mul", "min": "min", "max": "max"}
 
 
-def along(x: Tensor, axis: int, entry: Any) -> Tensor:
+def along(x: Operand, axis: int, entry: Any) -> Any:
     """`x`, indexed along one axis."""
-    part: Tensor = x[(*[slice(None)] * (axis % x.ndim), entry)]
-    return part
+    return x[(*[slice(None)] * (axis % x.ndim), entry)]
 
 
 def _is_whole(entry: Any) -> bool:
@@ -86,18 +86,19 @@ def _sliced(x: Tensor, entries: Sequence[Any]) -> Tensor:
     starts, ends, steps, shape = [], [], [], list[Dimension | None](x.shape)
     for axis, part in parts.items():
         start, end, step = part.start, part.stop, 1 if part.step is None else part.step
-        is_static = all(isinstance(n, int | None) for n in (start, end, step, x.shape[axis]))
-        shape[axis] = len(range(*part.indices(x.shape[axis]))) if is_static else None
-        if not is_static and isinstance(step, int) and step == 1:
-            shape[axis] = _length_at_an_end(x.shape[axis], start, end)
+        size, shape[axis] = x.shape[axis], None
+        if isinstance(size, int) and all(isinstance(n, int | None) for n in (start, end, step)):
+            shape[axis] = len(range(size)[part])
+        elif isinstance(step, int) and step == 1:
+            shape[axis] = _length_at_an_end(size, start, end)
         if shape[axis] == 0:
             start, end, step = 0, 0, 1
         backward = isinstance(step, int) and step < 0
         starts.append(-backward if start is None else start)
         ends.append((BEFORE_FIRST if backward else _AFTER_LAST) if end is None else end)
         steps.append(step)
-        if end is None and not backward and isinstance(x.shape[axis], int):
-            ends[-1] = x.shape[axis]
+        if end is None and not backward and isinstance(size, int):
+            ends[-1] = size
     is_plain = all(isinstance(step, int) and step == 1 for step in steps)
     bounds = map(shape_tensor, (starts, ends, [*parts]))
     return node("Slice", x, *bounds, None if is_plain else shape_tensor(steps), shape=shape)
@@ -154,7 +155,7 @@ def _in_range(x: Tensor, entries: Any, mode: str, wrap: bool) -> tuple[list[Any]
             size = x.shape[axis]
             # ONNX counts a negative position from the end itself.
             plain[axis] = held = _clipped(entry, -size if wrap and signed[axis] else 0, size - 1)
-            if held.known is None or not np.array_equal(held.known, entry.known):
+            if held.known is None or (held.known != entry.known).any():
                 strays.append(held != entry)
     return plain, functools.reduce(build.bitwise_or, strays) if strays else None
 
@@ -197,7 +198,7 @@ def scatter(
     slices = [at for at, e in enumerate(entries) if isinstance(e, slice) and not _is_whole(e)]
     if not axes and not slices:
         axes, x, entries = [0], build.expand_dims(x, axis=0), [as_tensor(0), *entries]
-        return build.squeeze(scatter(x, entries, values, combine), axis=0)  # type: ignore[no-any-return]
+        return build.squeeze(scatter(x, entries, values, combine), axis=0)
     arrays = broadcast_together(*(entries[axis] for axis in axes)) if axes else []
     lead = arrays[0].shape if arrays else ()
     ranges = {axis: positions(x.shape[axis])[entries[axis]] for axis in slices}

@@ -158,8 +158,10 @@ def write_eigh(a: Tensor, *, lower: bool, symmetrize: bool, algorithm: Any) -> A
 
 def _is_wide(a: Tensor) -> bool:
     rows, columns = a.shape[-2:]
-    if rows == columns or (isinstance(rows, int) and isinstance(columns, int)):
-        return rows != columns and rows < columns  # type: ignore[operator]
+    if isinstance(rows, int) and isinstance(columns, int):
+        return rows < columns
+    if rows == columns:
+        return False
     raise UnsupportedError(
         "a singular value decomposition in ONNX must know which side of the matrix is longer",
         help="keep the sizes of the matrix fixed",

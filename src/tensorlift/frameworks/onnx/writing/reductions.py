@@ -48,7 +48,7 @@ def _reduce(op_type: str, x: Tensor, axis: Any, keepdims: bool, neutral: Any) ->
         return x
     shape = reduced(x.shape, axis=axes, keepdims=keepdims)
     if 0 in x.shape:
-        return build.full(neutral, shape=shape, dtype=x.dtype)  # type: ignore[no-any-return]
+        return build.full(neutral, shape=shape, dtype=x.dtype)
     if x.dtype == "bool" and may_be_zero(element_count(x.shape)):  # That kernel needs elements.
         return cast(_reduce(op_type, cast(x, "uint8"), axis, keepdims, neutral), "bool")
     stated = None if len(axes) == x.ndim else shape_tensor(axes)
@@ -89,7 +89,7 @@ def write_sum(x: Tensor, *, axis: Any, keepdims: bool) -> Any:
 def write_mean(x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
     x, count = floating(x), _count(x, axis)
     if may_be_zero(count) and current_builder().strict:  # The kernel's mean of nothing is zero.
-        return write_sum(x, axis=axis, keepdims=keepdims) / count  # type: ignore[no-any-return]
+        return write_sum(x, axis=axis, keepdims=keepdims) / count
     return cast(_reduce("ReduceMean", _accumulated(x, axis), axis, keepdims, math.nan), x.dtype)
 
 
@@ -225,7 +225,7 @@ def _first_positions(comparable: Sequence[Tensor], axis: int, largest: bool, cou
     shape, order = comparable[0].shape, None
     count = as_size(count)
     if 0 in shape or count == 0:
-        return build.full(0, shape=replaced(shape, axis, count), dtype="int64")  # type: ignore[no-any-return]
+        return build.full(0, shape=replaced(shape, axis, count), dtype="int64")
     for rank, key in reversed([*enumerate(comparable)]):
         size = shape[axis] if rank else count
         types = [(replaced(shape, axis, size), dtype) for dtype in (key.dtype, "int64")]

@@ -36,9 +36,9 @@ def identity(like: Tensor, rows: Any, columns: Any) -> Any:
 
 def shorter_side(a: Tensor) -> Any:
     rows, columns = a.shape[-2:]
-    if rows == columns or (isinstance(rows, int) and isinstance(columns, int)):
-        return min({rows, columns})
-    return as_size(build.minimum(rows, columns))
+    if isinstance(rows, int) and isinstance(columns, int):
+        return min(rows, columns)
+    return rows if rows == columns else as_size(build.minimum(rows, columns))
 
 
 def for_each(step: Any, carry: list[Tensor], count: Any, *, reverse: bool = False) -> list[Tensor]:

@@ -48,11 +48,9 @@ def _window_count(size: Any, window: Any, stride: int, pair: Any, dilation: int)
 def write_pad(x: Tensor, value: Any, *, padding: Pairs, interior: Sequence[int]) -> Any:
     value = as_tensor(value, x.dtype)
     if 0 in x.shape:
-        return build.full(
-            value,
-            shape=ops.pad.infer(x.shape, (), padding=padding, interior=interior),
-            dtype=x.dtype,
-        )
+        steps = zip(x.shape, padding, interior)
+        shape = [sum(pair) + (size and size + (size - 1) * gap) for size, pair, gap in steps]
+        return build.full(value, shape=shape, dtype=x.dtype)
     pairs = [[*pair] for pair in padding]
     for axis, gap in enumerate(interior):
         if gap:
@@ -75,7 +73,7 @@ def _padded(x: Tensor, value: Tensor | None, padding: Pairs) -> Tensor:
         return x
     shape = [before + size + after for size, (before, after) in zip(x.shape, padding)]
     if 0 in shape:
-        return build.full(0, shape=shape, dtype=x.dtype)  # type: ignore[no-any-return]
+        return build.full(0, shape=shape, dtype=x.dtype)
     return node("Pad", x, shape_tensor(_flat(padding)), value, shape=shape)
 
 
