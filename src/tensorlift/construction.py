@@ -21,6 +21,7 @@ _FRAMEWORK_OF_MODULE = {
     "keras": "keras",
     "tensorflow": "keras",
     "torch": "torch",
+    "tensorlift.frameworks.sketch": "sketch",
 }
 _KEYS = ("key", "rng", "rng_key", "prng_key")
 SEED_PARAMETERS = {"flax": ("rngs", *_KEYS), "equinox": _KEYS}

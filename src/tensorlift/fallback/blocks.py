@@ -55,6 +55,10 @@ class Cutter:
         graph = self._graph
         return self._block(Frame("", kind, ""), 0, graph.nodes, graph.inputs, graph.output)
 
+    def inner(self, frame: Frame) -> Block:
+        """The graph as a block that another calls. Its nodes are in no frames."""
+        return self._block(frame, 1, self._graph.nodes, self._graph.inputs, self._graph.output)
+
     def _block(
         self, frame: Frame, depth: int, nodes: Sequence[Node], inputs: list[Node], output: Any
     ) -> Block:
@@ -84,7 +88,7 @@ class Cutter:
         stored = functools.partial(_stored_text, block, places)
         steps = _unpacked(steps)
         block.forward = BodyWriter(
-            inputs, steps, output, stored, self._syntax.roles(steps), is_root=not depth
+            inputs, steps, output, stored, self._syntax, is_root=not depth
         ).write()
         if frame in self._graph.training_only:
             name = block.forward[0].removeprefix("def forward(self, ").removesuffix("):")
@@ -150,12 +154,20 @@ def _unpacked(steps: list[Step]) -> list[Step]:
     for node in makers:
         if node.op == "getitem" and node.args["self"] in makers:
             parts[node.args["self"]][node.args["index"]] = node
-    for whole, found in parts.items():
-        count = whole.shape[0]
-        if isinstance(count, int) and count > 1:
-            makers[whole].outputs = [found.get(at) or Node("unused", {}) for at in range(count)]
-            steps = [step for step in steps if step not in [makers[x] for x in found.values()]]
-    return steps
+
+    def pattern(whole: Node) -> Any:
+        count = whole.shape[0] if whole in parts else 0
+        if not isinstance(count, int) or count < 2:
+            return whole
+        inner = [parts[whole].get(at) or Node("unused", {}) for at in range(count)]
+        absorbed.update(makers.get(x) for x in inner)
+        return [*map(pattern, inner)]
+
+    absorbed: set[Step | None] = set()
+    for whole in parts:
+        if makers[whole] not in absorbed and isinstance(nested := pattern(whole), list):
+            makers[whole].pattern, makers[whole].outputs = nested, [*nodes_in(nested)]
+    return [step for step in steps if step not in absorbed]
 
 
 def _relative(block: Block, path: str) -> str:

@@ -28,6 +28,8 @@ class Step:
     movable: bool = True
     loop: str | None = None
     """The list that it runs through. Its first input is passed from one layer to the next."""
+    pattern: list[Any] | None = None
+    """The outputs in nested lists, where they are the parts of one result."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Syntax:
     """The values among the steps that deserve a variable, each with its name."""
     attributes: frozenset[str]
     """The names that a model has already."""
+    length: Callable[[str], int] = len
+    """How long an expression is going to be in the output."""
 
 
 class BodyWriter:
@@ -50,7 +54,7 @@ class BodyWriter:
         steps: list[Step],
         output: Any,
         stored: Callable[[Node], str],
-        roles: Iterable[tuple[Node, str]],
+        syntax: Syntax,
         *,
         is_root: bool,
     ) -> None:
@@ -60,7 +64,8 @@ class BodyWriter:
         self._output = output
         self._stored = stored
         self._uses = Counter([*(x for step in steps for x in step.inputs), *nodes_in(output)])
-        self._roles = dict(roles)
+        self._roles = dict(syntax.roles(steps))
+        self._length = syntax.length
         self._values: list[Node] = []
         self._nestable: dict[Node, tuple[Step, Spelled]] = {}
         self._statements: dict[Step, str] = {}
@@ -94,7 +99,7 @@ class BodyWriter:
             return self._stored(node)
         if node in self._nestable:
             step, (text, own) = self._nestable.pop(node)
-            length = len(_VARIABLE.sub("name", templates.outline(text)))
+            length = self._length(_VARIABLE.sub("name", templates.outline(text)))
             if length <= self._room:
                 self._room -= length
                 del self._statements[step]
@@ -128,7 +133,7 @@ class BodyWriter:
                 freed = [names[x] for x in read if names[x] not in busy and x not in special]
                 wanted = self._roles.get(node) or node.label or [*freed, _usual_name(node)][0]
                 names[node] = _free(wanted, busy) if node in last_use else "_"
-            targets = ", ".join(names[node] for node in step.outputs)
+            targets = _targets(step.pattern or step.outputs, names)
             if step.loop:
                 carried = names[step.inputs[0]]
                 lines += [f"    {targets} = {carried}"] * (carried != targets)
@@ -137,6 +142,11 @@ class BodyWriter:
             else:
                 lines.append(f"    {targets} = {filled(text)}")
         return [*lines, f"    return {filled(result)}"]
+
+
+def _targets(pattern: Sequence[Any], names: dict[Node, str]) -> str:
+    parts = (names[x] if isinstance(x, Node) else f"({_targets(x, names)})" for x in pattern)
+    return ", ".join(parts)
 
 
 def _free(wanted: str, busy: Sequence[str]) -> str:

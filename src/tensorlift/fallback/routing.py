@@ -16,7 +16,14 @@ import numpy as np
 from tensorlift import construction, migration, trees
 from tensorlift.drafts import ModelDraft, WeightLink
 from tensorlift.errors import SourceError, UnsupportedError, UsageError
-from tensorlift.fallback.transcripts import Counterpart, GraphReader, Transcript, is_installed
+from tensorlift.fallback.sketching.drafting import draft_sketched
+from tensorlift.fallback.transcripts import (
+    Counterpart,
+    GraphReader,
+    Transcript,
+    agree,
+    is_installed,
+)
 from tensorlift.frameworks import installed
 from tensorlift.frameworks.running import some
 from tensorlift.lifting.custom import outside_rule
@@ -43,6 +50,8 @@ def draft_model(
         if init:
             raise UsageError("a live model is built already", help="leave out `init`")
         migration.require_other_target(source, target)
+        if source in installed.GRAPH_FRAMEWORKS:
+            return draft_sketched(source, entry, inputs, weights, lift)
         return _draft_live(source, entry, inputs, weights, lift)
     # The lifter would carry another library's model class through as plain Python.
     if any(_is_foreign_model(entry, value) for value in _named_by(entry)):
@@ -250,7 +259,7 @@ def _draft_transcript(
 def _require_same_outputs(source: str, real: Any, rebuilt: Any, examples: list[np.ndarray]) -> None:
     """Catches what a configuration or a graph fails to tell, also where nothing is verified."""
     expected, found = (_outputs(source, model, examples) for model in (real, rebuilt))
-    if len(expected) != len(found) or not all(map(_agree, expected, found)):
+    if len(expected) != len(found) or not all(map(agree, expected, found)):
         raise UnsupportedError(
             "the model computes something else than its layers and their settings tell",
             help=_WAY_ON,
@@ -263,7 +272,7 @@ def _require_same_way(source: str, model: Any, rebuilt: Any, inputs: list[np.nda
         expected, found = (_outputs(source, side, inputs) for side in (model, rebuilt))
     except Exception:  # A size that either side rejects cannot give a wrong result.
         return
-    if len(expected) != len(found) or not all(map(_agree, expected, found)):
+    if len(expected) != len(found) or not all(map(agree, expected, found)):
         raise UnsupportedError(
             f"for inputs of shape {some([str(x.shape) for x in inputs])}, the model takes another "
             "way than for the example, and its graph shows only one",
@@ -274,13 +283,6 @@ def _require_same_way(source: str, model: Any, rebuilt: Any, inputs: list[np.nda
 def _outputs(source: str, model: Any, inputs: list[np.ndarray]) -> list[np.ndarray]:
     with installed.model_probes(source).pinned([], mark=False):  # Some draw noise in inference too.
         return trees.leaves(installed.model_runner(source).call(model, inputs))
-
-
-def _agree(expected: np.ndarray, found: np.ndarray) -> bool:
-    if expected.shape != found.shape or expected.dtype.kind != "f":
-        return np.array_equal(expected, found)
-    scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-    return np.allclose(found, expected, rtol=0, atol=1e-4 * scale, equal_nan=True)
 
 
 def _relink(link: WeightLink, counterparts: Mapping[str, Counterpart]) -> WeightLink:

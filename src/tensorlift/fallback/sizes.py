@@ -87,9 +87,15 @@ class _Measurer:
         self._measured[user.scope, text] = made
         return made
 
+    def _candidates(self, scope: tuple[Frame, ...]) -> list[Node]:
+        """The arguments of a call, and then its latest tensors, which break up no chain."""
+        found = self._at_hand.get(scope, [])
+        given = [x for x in found if x.op == "input" or x.scope[: len(scope)] != scope]
+        return [*given, *reversed(found)]
+
     def _measurement(self, user: Node, text: str, *, outside: bool) -> Node | None:
         depths = range(len(user.scope), -1, -1) if outside else [len(user.scope)]
-        for tensor in (x for depth in depths for x in self._at_hand.get(user.scope[:depth], ())):
+        for tensor in (x for depth in depths for x in self._candidates(user.scope[:depth])):
             for axis, size in enumerate(tensor.shape):
                 if isinstance(size, Symbol) and ast.unparse(ast.parse(size.text)) == text:
                     return Node("size", {"self": tensor, "dim": axis})

@@ -19,7 +19,7 @@ class Counterpart:
 
     name: str
     transposed: bool = False
-    convert: Callable[[np.ndarray], np.ndarray] | None = None
+    convert: Callable[[np.ndarray], np.ndarray] = np.asarray
     """Any other way from the original's value to the transcript's. It is linear."""
 
 
@@ -79,3 +79,11 @@ def is_installed(value: Any) -> bool:
     """Whether a class or function belongs to an installed package, and not to the user."""
     path = getattr(sys.modules.get(getattr(value, "__module__", "")), "__file__", None) or ""
     return "site-packages" in path or "dist-packages" in path
+
+
+def agree(expected: np.ndarray, found: np.ndarray) -> bool:
+    """A coarse comparison, which tells whether a graph was read rightly."""
+    if expected.shape != found.shape or expected.dtype.kind != "f":
+        return np.array_equal(expected, found)
+    scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    return np.allclose(found, expected, rtol=0, atol=1e-4 * scale, equal_nan=True)

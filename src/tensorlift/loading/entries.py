@@ -28,6 +28,7 @@ Kind = Literal["model", "function"]
 _SAVED_MODELS = {
     **dict.fromkeys((".keras", ".h5", ".hdf5"), ("keras", "checkpoints", "load_model")),
     ".pt2": ("torch", "graph.saved", "load"),
+    ".onnx": ("onnx", "runner", "load_model"),
 }
 
 
@@ -38,13 +39,13 @@ def opened(reference: Any, kind: Kind, *, trusted: bool = False) -> Iterator[Any
     Inside the block the file's siblings can be imported, also from within its functions.
     """
     if not isinstance(reference, str | os.PathLike):
-        yield reference
+        yield as_live_model(reference)
         return
     path, name = split(reference)
     if path.suffix in _SAVED_MODELS:
         yield _saved_model(path, trusted)
         return
-    if path.suffix in (".pt", ".pth", ".bin", ".safetensors", ".onnx"):
+    if path.suffix in (".pt", ".pth", ".bin", ".safetensors"):
         raise UnsupportedError(
             f"a `{path.suffix}` file cannot be read as a source",
             help="name the Python file that defines the model; pass a checkpoint as `--weights`",
@@ -53,6 +54,19 @@ def opened(reference: Any, kind: Kind, *, trusted: bool = False) -> Iterator[Any
     name = name or _only_candidate(tree, path, kind)
     with siblings.importable(path, tree):
         yield _run(tree, path, name)
+
+
+def as_live_model(value: Any) -> Any:
+    """An ONNX graph in memory as a model that can be called. Anything else stays as it is."""
+    home, kind = type(value).__module__.partition(".")[0], type(value).__name__
+    if (home, kind) not in (
+        ("onnx", "ModelProto"),
+        ("onnx_ml_pb2", "ModelProto"),
+        ("onnx_ir", "Model"),
+    ):
+        return value
+    runner: Any = installed.model_runner("onnx")
+    return runner.Model(value)
 
 
 def split(reference: str | os.PathLike[str]) -> tuple[Path, str | None]:

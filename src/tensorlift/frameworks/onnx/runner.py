@@ -89,6 +89,11 @@ def noise_floor(model: Model) -> float:
     return 2.0**-22 if gated else 0.0
 
 
+def load_model(path: Path, *, trusted: bool = False) -> Model:
+    """A file as a source. It holds no code, so it needs no trust."""
+    return Model(path)
+
+
 def as_text(model: Model) -> str:
     return files.as_text(model.ir, LONGEST_LITERAL)
 

@@ -35,13 +35,18 @@ def from_kernel(values: Arrays) -> Arrays:
 
 def from_cell(op_type: str, direction: int, values: Arrays) -> Arrays:
     """One direction of a recurrent node's `W`, `R` and maybe `B`."""
-    kernel, recurrent, *bias = (x[direction] for x in values)
-    kernels = [_regated(x, GATES[op_type]).T for x in (kernel, recurrent)]
-    if not bias:
-        return kernels
-    halves = np.stack([_regated(half, GATES[op_type]) for half in np.split(bias[0], 2)])
     # A GRU applies its reset gate between its two biases, so they cannot be added up.
-    return [*kernels, halves if op_type == "GRU" else halves[0] + halves[1]]
+    bias = [cell_bias(op_type, direction, x, summed=op_type != "GRU") for x in values[2:]]
+    return [*(cell_kernel(op_type, direction, x) for x in values[:2]), *bias]
+
+
+def cell_kernel(op_type: str, direction: int, value: np.ndarray) -> np.ndarray:
+    return _regated(value[direction], GATES[op_type]).T
+
+
+def cell_bias(op_type: str, direction: int, value: np.ndarray, *, summed: bool) -> np.ndarray:
+    halves = np.stack([_regated(half, GATES[op_type]) for half in np.split(value[direction], 2)])
+    return halves[0] + halves[1] if summed else halves
 
 
 def _parts(node: Any) -> Iterator[tuple[Any, ...]]:

@@ -65,6 +65,8 @@ class Model:
             if value.const_value.dtype.is_floating_point()
         }
         self.layers = self._layers()
+        self.constants: set[str] = set()
+        """Those of the weights that a translation holds as plain numbers."""
         self.observer: Callable[[Layer, list[np.ndarray], list[np.ndarray]], None] | None = None
         self._as_stored = self.path is not None
         self._sessions: dict[Any, Any] = {}
@@ -80,6 +82,14 @@ class Model:
             self.observer(layer, *([found[x.name] for x in side if x.name] for side in sides))
         outputs = tuple(found[name] for name in names)
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def edited(self, edit: Callable[[Any], None]) -> Model:
+        """A copy whose graph `edit` has changed in a way that changes no result."""
+        graph = self.ir.clone()
+        edit(graph)
+        copy = Model(graph)
+        copy.path, copy._as_stored = self.path, self._as_stored
+        return copy
 
     def run(self, arrays: Sequence[np.ndarray], names: Sequence[str]) -> dict[str, np.ndarray]:
         """The values of the main graph that have these names."""

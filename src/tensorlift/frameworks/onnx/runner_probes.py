@@ -45,7 +45,11 @@ def describe(model: Model) -> dict[str, WeightInfo]:
         found = [_role(weight, *use) for use in uses]
         # A table that is tied to an output layer still bounds the ids.
         role, fan_in = min(found, key=lambda x: x[0] != "embedding", default=("fixed", 1))
-        if stated == "fixed" or (role == "vector" and _is_constant(weight)):
+        if (
+            stated == "fixed"
+            or name in model.constants
+            or (role == "vector" and _is_constant(weight))
+        ):
             role = "fixed"
         node = next((node for node, _, _ in uses if node in layers), None)
         is_norm = node is not None and node.op_type.endswith("Normalization")
@@ -137,5 +141,8 @@ def _role(weight: Weight, node: Any, position: int, transposed: bool) -> tuple[R
 
 
 def _is_constant(weight: Weight) -> bool:
-    """Exporters store the numbers of formulas and additive masks among the weights."""
-    return not weight.shape or not (np.abs(weight.read()) < 1e30).all()
+    """Exporters store the numbers of formulas and their masks among the weights."""
+    values = weight.read()
+    if values.ndim > 1 and values.any() and not values.all() and np.isin(values, (0, 1)).all():
+        return True
+    return not weight.shape or not (np.abs(values) < 1e30).all()
