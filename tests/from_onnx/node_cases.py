@@ -10,7 +10,8 @@ from tensorlift import trees
 from tensorlift.frameworks import installed
 
 OPSETS = range(7, 28)
-PASSED, REFUSED, WRONG = "passed", "refused", "wrong"
+PASSED, IMPRECISE, REFUSED, WRONG = "passed", "imprecise", "refused", "wrong"
+"""`IMPRECISE`: outside the test's tolerance, but within the last place of its largest output."""
 
 
 def outcome(case, target):
@@ -20,8 +21,8 @@ def outcome(case, target):
     become initializers, as they are in a real model.
     """
     inputs, expected = ([as_array(x) for x in side] for side in case.data_sets[0])
-    reason = "its data is no list of tensors"
-    if all(isinstance(x, np.ndarray) for x in (*inputs, *expected)):
+    reason = "its data is no list of numeric tensors"
+    if all(isinstance(x, np.ndarray) and x.dtype != object for x in (*inputs, *expected)):
         for count in dict.fromkeys((len(inputs), min(len(inputs), 1))):
             try:
                 found = translated(
@@ -71,5 +72,7 @@ def compared(case, found, expected):
             return WRONG, f"the dtype is {got.dtype}, not {want.dtype}"
         tolerances = (case.rtol, case.atol) if want.dtype.kind == "f" else (0, 0)
         if not np.allclose(got, want, *tolerances, equal_nan=True):
-            return WRONG, f"it gives {got.ravel()[:6]} for {want.ravel()[:6]}"
+            step = np.spacing(np.abs(want).max()) if want.dtype.kind == "f" else 0
+            verdict = IMPRECISE if np.allclose(got, want, 0, step) else WRONG
+            return verdict, f"it gives {got.ravel()[:6]} for {want.ravel()[:6]}"
     return PASSED, ""

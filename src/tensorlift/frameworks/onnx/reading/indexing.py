@@ -18,6 +18,7 @@ from tensorlift.frameworks.onnx.reading.table import (
 
 # Exporters write "up to the end" as the largest integer of one width or another.
 _BEYOND = 2**31 - 2
+_MOVES = ("index", "reshape", "expand_dims", "squeeze", "transpose", "broadcast_to", "tile")
 
 
 @reads("Slice")
@@ -53,17 +54,16 @@ def _gather(x: Node, indices: Node, *, axis: int = 0) -> Any:
 def _from_start(indices: Node, size: Any) -> Any:
     """Positions without negative ones, which not every target takes in every op."""
     values = known(indices)
-    counted = indices.op in ("argmax", "argmin", "getitem") and _is_position(indices)
-    if counted or (values is not None and values.dtype != object and (values >= 0).all()):
+    counted = indices
+    while counted.op in _MOVES:
+        counted = counted.args["x"]
+    if counted.op in ("argmax", "argmin", "argsort"):
+        return indices
+    if counted.op == "arange" and counted.args["start"] == 0 < counted.args["step"]:
+        return indices
+    if values is not None and values.dtype != object and (values >= 0).all():
         return indices
     return emit.remainder(indices, size)
-
-
-def _is_position(indices: Node) -> bool:
-    return indices.op != "getitem" or (indices.args["self"].op, indices.args["index"]) == (
-        "top_k",
-        1,
-    )
 
 
 @reads("GatherElements")

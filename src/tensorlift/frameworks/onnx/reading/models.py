@@ -30,7 +30,9 @@ _GENERAL = (
 
 def readings(model: Model, inputs: Sequence[np.ndarray]) -> Iterator[Callable[[], Reading]]:
     firsts = {x.shape[0] if x.shape is not None and len(x.shape) else None for x in model.inputs}
-    one_batch = len(firsts) == 1 and isinstance(firsts.pop(), int) and inputs[0].ndim > 1
+    one_batch = (
+        len(firsts) == 1 and isinstance(firsts.pop(), int) and inputs[0].ndim > 1 and inputs[0].size
+    )
     read = functools.partial(_reading, model, inputs)
     if one_batch:
         yield functools.partial(read, frees_batch=True, nested=True)

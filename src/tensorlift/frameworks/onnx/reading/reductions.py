@@ -79,8 +79,10 @@ for _op_type, _steps in {
 def _position(
     name: str, x: Node, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Any:
-    require("select_last_index", select_last_index, 0)
-    return getattr(emit, name)(x, axis=last_as_negative(axis, x), keepdims=bool(keepdims))
+    axis = last_as_negative(axis, x)
+    searched = emit.flip(x, axis=axis) if select_last_index else x
+    first = getattr(emit, name)(searched, axis=axis, keepdims=bool(keepdims))
+    return emit.subtract(x.shape[axis] - 1, first) if select_last_index else first
 
 
 reads("ArgMax")(functools.partial(_position, "argmax"))
@@ -112,12 +114,18 @@ def _cumsum(x: Node, axis: Node, *, exclusive: int = 0, reverse: int = 0) -> Any
 
 
 @reads("TopK")
-def _top_k(x: Node, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
-    if not largest:
-        require("dtype", x.dtype, "float32")
-    signed = (lambda values: values) if largest else emit.negative
-    values, positions = emit.top_k(signed(x), k=sizes("k", k)[0], axis=last_as_negative(axis, x))
-    return signed(values), positions
+def _top_k(
+    x: Node, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1, outputs: list[bool]
+) -> Any:
+    count, axis = sizes("k", k)[0], axis % len(x.shape)
+    if largest and not outputs[1]:
+        return emit.top_k(x, k=count, axis=last_as_negative(axis, x))[:1]
+    # Of equal values the first comes first, which PyTorch promises only for a stable sort.
+    keys = emit.cast(x, dtype="int32") if x.dtype == "uint8" else x
+    keys = (emit.negative if x.dtype == "float32" else emit.invert)(keys) if largest else keys
+    order = emit.argsort(keys, axis=axis, stable=True, dtype="int64")
+    positions = emit.index(order, (*[slice(None)] * axis, slice(None, count)))
+    return emit.pick_along(x, positions, axis=axis), positions
 
 
 reads("MatMul")(lambda x, y: emit.matmul(x, y))

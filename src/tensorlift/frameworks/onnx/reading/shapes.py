@@ -148,6 +148,12 @@ def _pad(
     given = dict(zip(chosen, zip(listed, listed[len(chosen) :])))
     pairs = [given.get(axis, (0, 0)) for axis in range(rank)]
     filler = 0 if value is None or mode != "constant" else number("constant_value", value)
+    if any(isinstance(n, int) and n < 0 for n in listed):
+        cuts = [[n if isinstance(n, int) and n < 0 else 0 for n in pair] for pair in pairs]
+        if any(isinstance(size, int) and size + sum(cut) < 0 for size, cut in zip(x.shape, cuts)):
+            raise Refused("it cuts off more than there is")
+        x = emit.index(x, tuple(slice(-before or None, after or None) for before, after in cuts))
+        pairs = [(a - cut[0], b - cut[1]) for (a, b), cut in zip(pairs, cuts)]
     if all(pair == (0, 0) for pair in pairs):
         return x
     if 2 < rank < 6 and pairs[:2] == [(0, 0)] * 2:
