@@ -76,7 +76,7 @@ class Builder:
             if key not in self._made or op in _RANDOM:
                 self._made[key] = self._noticed(Node(op, args, kind.shape, kind.dtype, self.scope))
                 self.nodes.append(self._made[key])
-                _inherit_label(self._made[key])
+                _label(self._made[key])
             return self._made[key]
         whole = Node(op, {**args, "unpacked": True}, (len(kind),), "", self.scope)
         self.nodes.append(whole)
@@ -228,8 +228,10 @@ def _key(value: Any) -> Hashable:
     return repr(value) if isinstance(value, int | float) else value  # 1, 1.0 and True differ.
 
 
-def _inherit_label(node: Node) -> None:
+def _label(node: Node) -> None:
     """What is computed from nothing but a mask is one too."""
+    if node.op == "arange":
+        node.label = "positions"
     tensors = [x for x in node.operands if x.op != "constant"]
     if tensors and all(x.label.endswith("mask") for x in tensors):
         node.label = "mask"

@@ -1,7 +1,7 @@
 """Looks inside an ONNX model for the verifier. A weight's purpose shows in the node that takes it.
 
 An initializer can state it instead, under `role` in its tensor's `metadata_props`: `fixed` for a
-constant, or `frozen` for a weight that is not to be trained.
+constant, `frozen` for a weight that is not to be trained, or `learnt` for any other.
 """
 
 from __future__ import annotations
@@ -45,11 +45,8 @@ def describe(model: Model) -> dict[str, WeightInfo]:
         found = [_role(weight, *use) for use in uses]
         # A table that is tied to an output layer still bounds the ids.
         role, fan_in = min(found, key=lambda x: x[0] != "embedding", default=("fixed", 1))
-        if (
-            stated == "fixed"
-            or name in model.constants
-            or (role == "vector" and _is_constant(weight))
-        ):
+        looks_fixed = role == "vector" and not stated and _is_constant(weight)
+        if stated == "fixed" or name in model.constants or looks_fixed:
             role = "fixed"
         node = next((node for node, _, _ in uses if node in layers), None)
         is_norm = node is not None and node.op_type.endswith("Normalization")

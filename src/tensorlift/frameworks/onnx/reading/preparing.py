@@ -24,7 +24,9 @@ _LAYER_INPUTS = {
     **dict.fromkeys(("LSTM", "GRU", "RNN"), (1, 2, 3)),
     "BatchNormalization": (1, 2, 3, 4),
 }
-_NORMS = ("InstanceNormalization", "LayerNormalization", "RMSNormalization")
+_NORMS = {"InstanceNormalization", "LayerNormalization", "RMSNormalization"}
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Exp", "Sigmoid", "Tanh", "Where", "Max", "Min"}
+_LEARNT = re.compile(r"\.|scale|alpha|beta|gamma|temperature|weight|bias")
 
 
 def private_copy(model: Model, weights: Any) -> Model:
@@ -65,7 +67,7 @@ def _prepare(model: Any) -> None:
     _join_repeated_kernels(graph)
     _separate_weights(graph)
     _lift_constant_weights(graph)
-    _fix_neutral_weights(graph)
+    _tell_constants(graph, model.producer_name == "pytorch")
 
 
 def _require_rules(graph: Any) -> None:
@@ -109,7 +111,7 @@ def _separate_weights(graph: Any) -> None:
 
 
 def _is_fresh_vector(value: Any) -> bool:
-    is_vector = _is_weight(value) and len(value.const_value.shape) == 1
+    is_vector = _is_weight(value) and value.const_value.size in value.const_value.shape
     return is_vector and any((value.const_value.numpy() == start).all() for start in (0, 1))
 
 
@@ -118,7 +120,10 @@ def _kernels_beside(node: Any) -> list[Any]:
     makers = [x.producer() for x in node.inputs if x is not None and x.producer()]
     beside = [node, *(maker for maker in makers if maker.op_type == "MatMul")]
     return [
-        x for own in beside for x in own.inputs if _is_weight(x) and len(x.const_value.shape) > 1
+        x
+        for own in beside
+        for x in own.inputs
+        if _is_weight(x) and x.const_value.size not in x.const_value.shape
     ]
 
 
@@ -145,14 +150,21 @@ def _lift_constant_weights(graph: Any) -> None:
             node.graph.remove(node, safe=True)
 
 
-def _fix_neutral_weights(graph: Any) -> None:
-    """A norm without weights is exported with ones and zeros."""
+def _tell_constants(graph: Any, by_pytorch: bool) -> None:
+    """Exporters store constants as initializers too, and a learnt number looks like one."""
     for name, value in graph.initializers.items():
-        if _is_weight(value) and is_generated(name) and not name.startswith("onnx::"):
-            values = value.const_value.numpy()
-            in_norms = all(user.op_type in _NORMS for user in value.consumers())
-            if in_norms and any((values == neutral).all() for neutral in (0, 1)):
-                value.const_value = _tensor(name, value.const_value, "fixed")
+        if not _is_weight(value) or "role" in value.const_value.metadata_props:
+            continue
+        values, users = value.const_value.numpy(), {x.op_type for x in value.consumers()}
+        if not is_generated(name):
+            if by_pytorch and not values.ndim and _LEARNT.search(name) and users <= _ARITHMETIC:
+                value.const_value = _tensor(name, value.const_value, "learnt")
+            continue
+        # A norm without weights is exported with ones and zeros.
+        is_neutral = users <= _NORMS and _is_fresh_vector(value) and not name.startswith("onnx::")
+        is_bias = any(_kernels_beside(user) for user in value.consumers() if user.op_type == "Add")
+        if is_neutral or (values.size == 1 and users <= _ARITHMETIC and not is_bias):
+            value.const_value = _tensor(name, value.const_value, "fixed")
 
 
 def _initializer(graph: Any, name: str, tensor: Any, role: str | None = None) -> Any:
