@@ -28,8 +28,8 @@ TITLES = {
     "equinox": "Equinox",
     "onnx": "ONNX",
 }
-# The packages that a framework needs, where they are not just its own name.
-_PACKAGES = {"linen": ("flax",), "onnx": ("onnx", "onnx_ir", "onnxruntime")}
+# The packages that a framework needs, where they are not just its own name. A sketch is ours.
+_PACKAGES = {"sketch": (), "linen": ("flax",), "onnx": ("onnx", "onnx_ir", "onnxruntime")}
 _MODULES = {"linen": "flax.linen"}
 _EXTRA_OF_PACKAGE = {
     "jax": "jax",
