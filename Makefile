@@ -63,3 +63,9 @@ float64: setup
 .PHONY: conformance
 conformance: support
 	$(BIN)/python scripts/conformance/run.py docs/conformance.md
+
+# Sends every row of the tables of layers and functions to Flax, which takes minutes to compile.
+.PHONY: flax
+flax: setup
+	TENSORLIFT_TARGET=flax $(BIN)/python -m pytest tests/layers/test_from_torch.py tests/layers/test_from_keras.py \
+		-k 'test_layers or test_expressions or test_programs or test_masks or test_einops'

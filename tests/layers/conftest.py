@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+import os
 import sys
 import textwrap
 
@@ -33,16 +34,15 @@ class Migrator:
         spec.loader.exec_module(module)
         return module.Net
 
-    def __call__(self, framework, source, *shapes, verify=False, graph=False):
+    def __call__(self, framework, source, *shapes, verify=False, graph=False, to=None, **options):
         """Migrates `Net`. A shape leaves out the batch; one in a list is of padded ids."""
         entry, example = self.define(framework, source), make_inputs(shapes, 2)
-        ours, theirs = (installed.model_runner(name) for name in (framework, OTHER[framework]))
+        to = to or os.environ.get("TENSORLIFT_TARGET") or OTHER[framework]
+        ours, theirs = (installed.model_runner(name) for name in (framework, to))
         self.source = model = entry()
         ours.call(model, example)
         disturb(ours, model)
-        result = tensorlift.migrate(
-            entry, *example, to=OTHER[framework], weights=model, verify=verify
-        )
+        result = tensorlift.migrate(entry, *example, to=to, weights=model, verify=verify, **options)
         reasons = [note for note in result.report.notes if note.topic == "graph"]
         assert bool(reasons) == graph, reasons
         inputs = make_inputs(shapes, 3)

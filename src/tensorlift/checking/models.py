@@ -12,7 +12,7 @@ import numpy as np
 from tensorlift import progress, trees
 from tensorlift.checking import accounting
 from tensorlift.checking.comparing import Outcome, as_finite, is_real, unit, widen, worst
-from tensorlift.checking.failures import is_refusal, silence, source_failure, summarize
+from tensorlift.checking.failures import is_refusal, origin_of, silence, source_failure, summarize
 from tensorlift.checking.fingerprints import threshold_for
 from tensorlift.checking.gradients import check_gradients
 from tensorlift.checking.layers import LayerComparison
@@ -85,7 +85,9 @@ class _Checker:
             self.report.checks += filter(None, others)
         if self.report.ok:
             self.report.checks += self.learning()
-            self.report.checks += filter(None, [self.regularizers(), self.branches()])
+            self.report.checks += filter(
+                None, [self.compiled(), self.regularizers(), self.branches()]
+            )
             if float64:
                 progress.step("checking in double precision")
                 add(self.double_precision())
@@ -254,6 +256,19 @@ class _Checker:
             reason = refusals[0] if refusals else f"no input reached {some(missed())}"
             return Check(name, Verdict.NOT_CHECKED, reason)
         return Check(name, Verdict.PASSED, "each `if` that ran went both ways, and outputs agree")
+
+    def compiled(self) -> Check | None:
+        """Tells whether a JAX target runs under `jit`, where its outputs then came from."""
+        name, target = "compiled", self.pair.target
+        if (compiled := getattr(target.runner, "call_compiled", None)) is None:
+            return None
+        try:
+            compiled(target.model, self.pair.target_inputs(self.samples.example))
+        except Exception as error:
+            cause = summarize(error).split(". ")[0]
+            place = f" at {origin}" if (origin := origin_of(error)) else ""
+            return Check(name, Verdict.NOT_CHECKED, f"it runs only without `jit`{place}: {cause}")
+        return Check(name, Verdict.PASSED, "inference runs under `jit`")
 
     def regularizers(self) -> Check | None:
         name, pair = "regularizers", self.pair

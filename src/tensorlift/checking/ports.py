@@ -203,12 +203,11 @@ class _Port:
 
     def native(self, array: np.ndarray) -> Order:
         """From the source's order of axes to that of the port's framework."""
-        rank, framework = array.ndim, self.pair.target.framework
-        if rank < 3 or framework == self.pair.source.framework:
+        sides = self.pair.source, self.pair.target
+        was_last, is_last = (side.framework in ("keras", "flax", "linen") for side in sides)
+        if (rank := array.ndim) < 3 or was_last == is_last:
             return None
-        return (
-            (0, *range(2, rank), 1) if framework == "keras" else (0, rank - 1, *range(1, rank - 1))
-        )
+        return (0, *range(2, rank), 1) if is_last else (0, rank - 1, *range(1, rank - 1))
 
 
 def _best(trials: Iterator[_Trial]) -> _Trial:

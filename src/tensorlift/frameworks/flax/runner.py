@@ -39,20 +39,20 @@ def is_built(model: Any) -> bool:
 
 
 def call(model: Any, inputs: Sequence[np.ndarray], *, training: bool = False) -> Any:
-    tensors = [*map(to_tensor, inputs)]
     if not training and not is_watched():
         try:
-            return trees.map_leaves(np.asarray, call_compiled(model, tensors))
+            return trees.map_leaves(np.asarray, call_compiled(model, inputs))
         except Exception:  # It needs real values, or has a fault that shows again below.
             pass
-    return trees.map_leaves(np.asarray, apply(model, tensors, training=training))
+    return trees.map_leaves(np.asarray, apply(model, [*map(to_tensor, inputs)], training=training))
 
 
-def call_compiled(model: Any, tensors: Sequence[Any]) -> Any:
+def call_compiled(model: Any, inputs: Sequence[np.ndarray]) -> Any:
     """Inference as one program. It raises for a model that cannot run so."""
     with mode(model, training=False):
         structure, parameters, others = nnx.split(model, nnx.Param, ...)
-    output, state = _infer(structure, parameters, others, [*arguments_from(tensors)])
+    arguments = [*arguments_from([*map(to_tensor, inputs)])]
+    output, state = _infer(structure, parameters, others, arguments)
     nnx.update(model, jax.tree.unflatten(jax.tree.structure(others), state))
     return output
 
@@ -67,7 +67,7 @@ def _infer(structure: Any, parameters: Any, others: Any, arguments: Sequence[Any
     output = run(model, arguments, training=False)
     after, _, state = nnx.split(model, nnx.Param, ...)
     if after != structure:
-        raise ChangesItself
+        raise ChangesItself("a call sets attributes of the model")
     return output, jax.tree.leaves(state)
 
 

@@ -16,6 +16,11 @@ from jax._src.lax import lax, linalg
 from jax._src.random import core as random_core
 
 
+def samplers_of_initializers() -> Any:
+    """The module in which `jax.nn.initializers` looks up `truncated_normal` and the like."""
+    return importlib.import_module("jax._src.nn.initializers").random
+
+
 def frames(equation: Any) -> tuple[Sequence[CodeType], Sequence[int]]:
     """The code objects and instruction offsets of the calls behind an equation, innermost first."""
     traceback = equation.source_info.traceback

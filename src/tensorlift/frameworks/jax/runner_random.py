@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tensorlift.frameworks.jax.runner_compiling import eagerly, is_traced
+from tensorlift.frameworks.jax import internals
+from tensorlift.frameworks.jax.runner_compiling import eagerly, is_traced, to_tensor
 from tensorlift.frameworks.running import PINNED_NORMAL, PINNED_UNIFORM, Draw, replaced
 
 SAMPLERS = ("bernoulli", "normal", "uniform")
@@ -31,6 +32,26 @@ def pinned_samplers(draws: list[Draw]) -> Iterator[None]:
     finally:
         if samplers.staged:  # A jitted function of the user's would keep the constant for good.
             jax.clear_caches()
+
+
+@contextmanager
+def drawing_cheaply() -> Iterator[None]:
+    """Lets NumPy draw the usual initial kernels, as JAX compiles half a second for each shape."""
+    samplers, generator = internals.samplers_of_initializers(), np.random.default_rng(0)
+    original = samplers.truncated_normal
+
+    def truncated(key: Any, low: Any, high: Any, shape: Any, dtype: Any, **options: Any) -> Any:
+        if is_traced(key) or (low, high) != (-2, 2) or any(options.values()):
+            return original(key, low, high, shape, dtype, **options)
+        values = generator.standard_normal(tuple(shape), np.float32).reshape(-1)
+        outside = np.flatnonzero(np.abs(values) > high)
+        while outside.size:
+            values[outside] = generator.standard_normal(outside.size, np.float32)
+            outside = outside[np.abs(values[outside]) > high]
+        return to_tensor(values.reshape(shape), dtype)
+
+    with replaced(samplers, "truncated_normal", truncated):
+        yield
 
 
 def unmarked(dropout: Callable[..., Any], draws: list[Draw]) -> Callable[..., Any]:

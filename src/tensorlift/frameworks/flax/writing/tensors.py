@@ -26,17 +26,8 @@ from tensorlift.pivot.evidence import is_tensor
 
 helpers = helpers_of("arrays")
 
-for _name in [
-    "relu",
-    "relu6",
-    "silu",
-    "selu",
-    "sigmoid",
-    "softplus",
-    "log_sigmoid",
-    "hard_sigmoid",
-    "hard_silu",
-]:
+_SAME_NAME = "relu relu6 silu selu sigmoid softplus log_sigmoid hard_sigmoid hard_silu"
+for _name in _SAME_NAME.split():
     writes.table[getattr(ops, _name)] = getattr(nnx, _name)
 writes.table.update(
     {
