@@ -86,8 +86,9 @@ def draft_model(
     job.model = model
     failures: list[UnsupportedError] = []
     # A size that was worked out wrongly shows in the weights, and is then left to the first call.
-    for caution in Caution if job.works_out_sizes else [job.caution]:
-        job.caution = caution
+    cautions = [*Caution] if job.works_out_sizes else [job.caution]
+    while cautions:
+        job.caution = cautions[0]
         with temporary_rules(helpers.rules):
             translation = _translate(job)
         orders = zip(examples, translation.boundary.inputs)
@@ -100,6 +101,11 @@ def draft_model(
             break
         except UnsupportedError as failure:
             failures.append(failure)
+            # A writer may know a plainer spelling for something that it has remarked on.
+            if plainer := hasattr(job.writer, "retreat") and job.writer.retreat(translation.notes):
+                job.writer = plainer
+            else:
+                del cautions[0]
     else:
         raise failures[0]
     message = "the source never uses the weights of a layer made here, so they keep fresh values"

@@ -18,6 +18,7 @@ from tensorlift.pivot.evidence import is_tensor
 from tensorlift.pivot.info import TensorType, clone, info, inherit, placed
 from tensorlift.pivot.models import NewChain, Program, Training
 from tensorlift.pivot.nodes import Apply, Imported, NewLayer
+from tensorlift.pivot.notes import note, translating
 from tensorlift.pivot.statements import (
     assign,
     bound_names,
@@ -27,6 +28,7 @@ from tensorlift.pivot.statements import (
     walk_in_order,
 )
 
+TOPIC = "traced-branch"
 _DRAWING = (*RANDOM, ops.noise, ops.noise_like, ops.draw_class, ops.attend)
 _JUMPS = (ast.Raise, ast.Assert, ast.Break, ast.Continue, ast.Delete, ast.Global, ast.Nonlocal)
 
@@ -279,6 +281,10 @@ class _Branch:
         return [placed(arm, self.node) for arm in made]
 
     def cond(self, arms: Any, names: list[str]) -> ast.expr:
+        with translating(info(self.node).origin):
+            note(
+                "changed", TOPIC, "this branch on a value is an `nnx.cond`, which traces both arms"
+            )
         call = to_node(nnx.cond(_predicate(self.node.test), *arms, *map(variable, names)))
         info(call).is_tensor = True
         return placed(call, self.node)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import ast
+import functools
+from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from flax import nnx as real_nnx
@@ -11,7 +14,7 @@ from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.flax.runner import WEIGHTS_FILE
 from tensorlift.frameworks.flax.writing import arrays, spatial, tensors, weights  # noqa: F401
 from tensorlift.frameworks.flax.writing.attention import adapt_attention
-from tensorlift.frameworks.flax.writing.branches import stage_branches
+from tensorlift.frameworks.flax.writing.branches import TOPIC, stage_branches
 from tensorlift.frameworks.flax.writing.generators import hold, pass_generators
 from tensorlift.frameworks.flax.writing.layers import RANDOM
 from tensorlift.frameworks.flax.writing.names import (
@@ -53,6 +56,7 @@ from tensorlift.pivot.models import (
     Training,
 )
 from tensorlift.pivot.nodes import Apply, NewLayer, Op
+from tensorlift.pivot.notes import Note
 from tensorlift.pivot.scopes import Function
 from tensorlift.pivot.signatures import base_constructor, is_base_call, own_method
 from tensorlift.pivot.statements import assign, bound_names, evaluate, fresh_name, read_names
@@ -72,7 +76,7 @@ _GIVES_SEVERAL = (
 )  # fmt: skip
 
 
-def write_model(program: Program) -> None:
+def write_model(program: Program, trace_branches: bool = True) -> None:
     """Lowers `program` to plain Python."""
     free_reserved_names(program, _RESERVED.__contains__, "Flax")
     join_neighbours(program, take_result)
@@ -80,7 +84,8 @@ def write_model(program: Program) -> None:
     adapt_attention(References(program))
     _hold_random_layers(References(program))
     open_variables(References(program))
-    stage_branches(program)
+    if trace_branches:
+        stage_branches(program)
     references = References(program)
     register_records(references)
     chains = _chain_classes(references)
@@ -97,6 +102,17 @@ def write_model(program: Program) -> None:
     _adapt_classes(References(program))
     _Containers(chains).visit(program.tree)
     _add_loader(program, lazy)
+
+
+def retreat(notes: Sequence[Note]) -> Any:
+    """The writer for a second attempt after one that did not run, as when two arms differ."""
+    if not any(note.topic == TOPIC for note in notes):
+        return None
+    return SimpleNamespace(
+        write_model=functools.partial(write_model, trace_branches=False),
+        CHANNELS_LAST=CHANNELS_LAST,
+        EXPLICIT_SIZES=EXPLICIT_SIZES,
+    )
 
 
 def _belongs_at_call_site(layer: NewLayer, _alone: bool) -> bool:

@@ -5,16 +5,20 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.keras.writing.names import attention_helpers as helpers
 from tensorlift.frameworks.keras.writing.names import helpers as general
 from tensorlift.frameworks.keras.writing.names import layers, writes, writes_layer
+from tensorlift.passes.attention import (
+    drop_weights,
+    leaves_padding_out,
+    settle_stack,
+    takes_only_output,
+)
 from tensorlift.passes.references import References
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import OMIT, Code, from_node, is_static, same, to_node, unless
-from tensorlift.pivot.definitions import attributes_of
-from tensorlift.pivot.evidence import known, was
-from tensorlift.pivot.info import clone, info, inherit
+from tensorlift.pivot.code import OMIT, Code, from_node, same, to_node, unless
+from tensorlift.pivot.evidence import known
+from tensorlift.pivot.info import info
 from tensorlift.pivot.models import Program
 from tensorlift.pivot.nodes import Apply, NewLayer
 from tensorlift.pivot.statements import parameters
@@ -43,34 +47,18 @@ def prefer_native_attention(program: Program) -> None:
             calls
             and same(known(from_node(layer.get("batch_first"))), True)
             and all(references.sources(call.callee) == [layer] for call in calls)
-            and all(_takes_only_output(call, references) for call in calls)
+            and all(takes_only_output(call, references) for call in calls)
         ):
             layer.attributes.append(ast.keyword("native", ast.Constant(True)))
             for call in calls:
                 _rewrite_call(call, references)
 
 
-def _takes_only_output(call: Apply, references: References) -> bool:
-    if any(entry.arg != "need_weights" for entry in call.keywords):
-        return False
-    match references.parents[call]:
-        case ast.Subscript(_, ast.Constant(0)):
-            return True
-        case ast.Assign([ast.Tuple([ast.Name(), ast.Name() as weights])]):
-            return not references.uses(weights)
-    return False
-
-
 def _rewrite_call(call: Apply, references: References) -> None:
     query, key, value = call.args
     shared = isinstance(key, ast.Name) and same(Code(key), Code(value))
     call.args, call.keywords = [query, value, *([] if shared else [key])], []
-    info(call).observed, info(call).is_tensor = [], True
-    match holder := references.parents[call]:
-        case ast.Assign([ast.Tuple([output, _])]):
-            holder.targets = [output]
-        case _:
-            references.replace(holder, inherit(call, holder))
+    drop_weights(call, references)
 
 
 @writes_layer(ops.split_attention)
@@ -144,17 +132,7 @@ def make_stacked_blocks(program: Program) -> None:
     for stack in references.nodes:
         if not isinstance(stack, NewLayer) or stack.definition is not ops.transformer_stack:
             continue
-        given = stack.get("block")
-        block, *others = references.sources(given)
-        if others or not isinstance(block, NewLayer) or not references.means_the_same(block, stack):
-            raise UnsupportedError(
-                "it cannot be told which layer is stacked here",
-                origin=info(stack).origin,
-                help="construct the layer right before the stack",
-            )
-        settings = attributes_of(block)
-        skips = _skips_padding(from_node(stack.get("skips_padding")), **settings)
-        stack.set("skips_padding", clone(to_node(skips)))
+        given, block = stack.get("block"), settle_stack(stack, references)
         targets = getattr(references.parents[block], "targets", [])
         if block in called or any(isinstance(target, ast.Attribute) for target in targets):
             stack.set("block", ast.Lambda(parameters([]), to_node(general.clone(given))))
@@ -166,22 +144,6 @@ def make_stacked_blocks(program: Program) -> None:
                 stack.set("block", maker)
             else:
                 references.replace(block, maker)
-
-
-def _skips_padding(
-    wanted: Any, *, heads: Any, activation: Any, batch_first: Any, norm_first: Any, bias: Any,
-    **_others: Any,
-) -> Any:  # fmt: skip
-    """The condition under which PyTorch's encoder leaves padded steps out in inference."""
-    named = isinstance(activation, str) or was(activation, str)  # It takes only relu and gelu.
-    unnormed = (
-        not norm_first if is_static(norm_first) else ast.UnaryOp(ast.Not(), to_node(norm_first))
-    )
-    parts = [wanted, named, batch_first, unnormed, bias, heads % 2 == 0]
-    if any(part is False for part in parts):
-        return False
-    rest = [to_node(part) for part in parts if part is not True]
-    return Code(ast.BoolOp(ast.And(), rest)) if len(rest) > 1 else Code(rest[0]) if rest else True
 
 
 @writes_layer(ops.transformer_stack)
@@ -198,7 +160,7 @@ def _transformer(*, encoder_depth: Any, decoder_depth: Any, **settings: Any) -> 
         norm = layers.LayerNormalization(
             epsilon=settings["epsilon"], center=unless(settings["bias"], True)
         )
-        skips = _skips_padding(not decoder, **settings)
+        skips = leaves_padding_out(not decoder, **settings)
         return _stack(decoder=decoder, block=block, depth=depth, norm=norm, skips_padding=skips)
 
     return helpers.Transformer(stack(False, encoder_depth), stack(True, decoder_depth))

@@ -2,59 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 from pathlib import Path
 from typing import Any
 
-from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.torch.writing.names import F, nn, writes, writes_layer
-from tensorlift.passes.references import References
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import OMIT, Code, Helpers, from_node, same, unless
+from tensorlift.pivot.code import OMIT, Code, Helpers, same, unless
 from tensorlift.pivot.evidence import known
-from tensorlift.pivot.info import info
-from tensorlift.pivot.models import NewChain
-from tensorlift.pivot.nodes import NewLayer
 from tensorlift.pivot.notes import note
 
 helpers = Helpers(Path(__file__).with_name("sequence_helpers.py"))
-
-
-def masked_chains(references: References) -> dict[ast.AST, Code]:
-    """The class for each container in which a mask starts that a later layer takes."""
-
-    def starts(item: ast.AST) -> set[ast.AST]:
-        found: set[ast.AST] = set()
-        for thing in references.sources(item):
-            if isinstance(thing, NewChain) and thing.kind == "series":
-                found = found.union(*map(starts, thing.items))
-            elif _starts_mask(thing):
-                found.add(thing)
-        return found
-
-    pending = {*filter(_starts_mask, references.nodes)}
-    chains: dict[ast.AST, Code] = {}
-    for node in references.nodes if pending else ():
-        if isinstance(node, NewChain) and node.kind == "container":
-            held = {start for item in references.items(node) for start in starts(item)}
-            if held:
-                items = (end for item in references.items(node) for end in references.sources(item))
-                first = next(x for x in items if getattr(x, "definition", 0) is not ops.model_input)
-                takes_ids = first in held and getattr(first, "definition", None) is ops.embedding
-                chains[node] = helpers.PaddedSequential if takes_ids else helpers.MaskedSequential
-            pending -= held
-    for start in pending:
-        raise UnsupportedError(
-            "the mask of this layer can be handed on only in a plain `Sequential`",
-            origin=info(start).origin,
-            help="build the chain with `keras.Sequential`, and keep the model's style",
-        )
-    return chains
-
-
-def _starts_mask(node: ast.AST) -> bool:
-    masks = isinstance(node, NewLayer) and node.definition in (ops.embedding, ops.mask_steps)
-    return masks and isinstance(node, NewLayer) and from_node(node.get("masks")) is True
 
 
 def _cell(
