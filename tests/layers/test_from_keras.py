@@ -1,6 +1,7 @@
 """Each layer and function of Keras that has a rule, run in PyTorch against the original."""
 
 import pytest
+from source_texts import chain, model, rows
 
 import tensorlift
 
@@ -96,25 +97,6 @@ EXPRESSIONS = {
         ops.one_hot(ops.argmax(x, 1), 5) | ops.meshgrid(x[0, 0], x[0, :, 0]) | ops.zeros((2, 3))
     """,
 }
-
-
-def rows(table):
-    return [row.strip() for line in table.splitlines() for row in line.split(" | ") if row.strip()]
-
-
-def model(call, constructor="pass"):
-    def block(text):
-        return "\n".join(f"        {line}" for line in text.split("; "))
-
-    return (
-        "class Net(keras.Model):\n"
-        f"    def __init__(self):\n        super().__init__()\n{block(constructor)}\n"
-        f"    def call(self, x):\n{block(call)}\n"
-    )
-
-
-def chain(*entries):
-    return f"def Net():\n    return keras.Sequential([{', '.join(entries)}])\n"
 
 
 @pytest.mark.parametrize("name", LAYERS)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from source_texts import module, rows
 
 import tensorlift
 
@@ -121,21 +122,6 @@ EXPRESSIONS = {
         F.l1_loss(x, x * x) | F.binary_cross_entropy_with_logits(x, x.sigmoid())
     """,
 }
-
-
-def rows(table):
-    return [row.strip() for line in table.splitlines() for row in line.split(" | ") if row.strip()]
-
-
-def module(forward, constructor="pass", parameters="x"):
-    def block(text):
-        return "\n".join(f"        {line}" for line in text.split("; "))
-
-    return (
-        "class Net(nn.Module):\n"
-        f"    def __init__(self):\n        super().__init__()\n{block(constructor)}\n"
-        f"    def forward(self, {parameters}):\n{block(forward)}\n"
-    )
 
 
 @pytest.mark.parametrize("name", LAYERS)
