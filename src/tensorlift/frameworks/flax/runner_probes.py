@@ -25,7 +25,12 @@ from tensorlift.frameworks.jax.runner_compiling import (
     to_tensor,
     weighted_sum,
 )
-from tensorlift.frameworks.jax.runner_random import SAMPLERS, pinned_samplers, unmarked
+from tensorlift.frameworks.jax.runner_random import (
+    SAMPLERS,
+    drawing_cheaply,
+    pinned_samplers,
+    unmarked,
+)
 from tensorlift.frameworks.lineage import Lineage
 from tensorlift.frameworks.running import (
     Draw,
@@ -133,7 +138,10 @@ def observing(
 
 @contextmanager
 def constructing(observer: Callable[[Any], None]) -> Iterator[None]:
-    """A module need not call its base's constructor, so its class's own call is watched."""
+    """A module need not call its base's constructor, so its class's own call is watched.
+
+    What is built here gets its weights from elsewhere, so the fresh ones need not follow the seed.
+    """
     maker: Any = type(nnx.Module)
     original = maker.__call__
 
@@ -142,7 +150,7 @@ def constructing(observer: Callable[[Any], None]) -> Iterator[None]:
         observer(layer)
         return layer
 
-    with replaced(maker, "__call__", make):
+    with replaced(maker, "__call__", make), drawing_cheaply():
         yield
 
 

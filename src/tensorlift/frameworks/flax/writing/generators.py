@@ -157,7 +157,7 @@ class _Passing:
         if call in self.served:
             return
         self.served.add(call)
-        references = self.references
+        references, callees = self.references, self.callees(call)
         if call is not references.program.entry:
             source = to_node(rngs())
             keyword = ast.keyword(NAME, source)
@@ -166,7 +166,7 @@ class _Passing:
             references.parents.update({keyword: call, source: keyword})
             self.pending.append(source)
         # Whatever else the call may reach has to accept the keyword too.
-        for callee in self.callees(call):
+        for callee in callees:
             if isinstance(callee, ast.ClassDef):
                 self.take(references.method(callee, "__init__") or constructor_of(callee))
             elif isinstance(callee, Function):

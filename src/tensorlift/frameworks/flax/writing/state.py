@@ -12,7 +12,7 @@ from tensorlift.pivot import ops
 from tensorlift.pivot.code import OMIT, Code, same, to_node
 from tensorlift.pivot.definitions import is_op
 from tensorlift.pivot.evidence import is_tensor
-from tensorlift.pivot.info import clone, inherit
+from tensorlift.pivot.info import clone, info, inherit
 from tensorlift.pivot.models import NewChain, NewVariable
 from tensorlift.pivot.nodes import Apply, NewLayer, Op
 from tensorlift.pivot.scopes import Function
@@ -129,8 +129,10 @@ def open_variables(references: References) -> None:
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
             if _replaces_value(node, references):
                 stores.append(node)
-        elif _may_be_variable(node, references) and _needs_value(node, references):
-            reads.append(node)
+        elif _may_be_variable(node, references):
+            info(node).is_tensor = True
+            if _needs_value(node, references):
+                reads.append(node)
     for node in reads:
         references.replace(node, inherit(to_node(Code(node)[...]), node))
     for node in stores:

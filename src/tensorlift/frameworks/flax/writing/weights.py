@@ -56,23 +56,19 @@ writes(ops.set_trainable)(lambda layer, trainable: helpers.set_trainable(layer, 
 
 
 def initializer(described: Any, vector: bool = False) -> Any:
-    """Flax's own initializer, where the description is written out. A `vector` has one axis."""
+    """Flax's own initializer, where the description is written out. A `vector` may lack fans."""
     described = known(described)
     name, *args = described if isinstance(described, tuple | list) else [described]
     if not isinstance(name, str):
         return helpers.make_initializer(described)
-    fans = {"in_axis": -1 if vector else OMIT}
     if name in ("zeros", "ones"):
         return getattr(nnx.initializers, name)
-    if name in _BY_FANS:
-        return getattr(nnx.initializers, name)(**fans)
     if name in ("constant", "orthogonal"):
         return getattr(nnx.initializers, name)(*args)
-    if name == "variance_scaling":
-        scale, mode, shape = args
-        return nnx.initializers.variance_scaling(
-            scale, mode, _DISTRIBUTIONS.get(shape, shape), **fans
-        )
+    if name in (*_BY_FANS, "variance_scaling"):
+        args[2:] = [_DISTRIBUTIONS.get(shape, shape) for shape in args[2:]]
+        made = getattr(nnx.initializers, name)(*args)
+        return helpers.for_any_rank(made) if vector else made
     if name in ("uniform", "random_uniform"):
         low, high = args or (-0.05, 0.05)
         return nnx.initializers.uniform(high) if same(low, 0) else helpers.uniform(low, high)
@@ -89,7 +85,7 @@ def _initial(*, shape: Any, **given: Any) -> Any:
     for name in ("zeros", "ones"):
         if same(known(given["initializer"]), name):
             return getattr(jnp, name)(shape)
-    vector = isinstance(shape, tuple | list) and len(shape) == 1
+    vector = not isinstance(shape, tuple | list) or len(shape) < 2
     return initializer(given["initializer"], vector)(rngs().params(), shape)
 
 

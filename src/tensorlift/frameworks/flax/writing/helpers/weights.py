@@ -43,6 +43,15 @@ def shifted(initializer: Any, mean: float) -> Any:
     return lambda *args: initializer(*args) + mean
 
 
+def for_any_rank(initializer: Any) -> Any:
+    """An initializer that goes by fans, for a vector too: both of its fans are its length."""
+
+    def draw(key: Any, shape: Any, dtype: Any = float) -> Any:
+        return initializer(key, (*shape, 1, 1) if len(shape) < 2 else shape, dtype).reshape(shape)
+
+    return draw
+
+
 def make_initializer(described: Any) -> Any:
     """The initializer for one of Keras's names, or for a tuple of a name and its arguments."""
     name, *args = [described or "glorot_uniform"] if not isinstance(described, tuple) else described
@@ -56,7 +65,7 @@ def make_initializer(described: Any) -> Any:
             args[2], args[2]
         )
     name = {"zeros": "zeros_init", "ones": "ones_init"}.get(name, name)
-    return getattr(nnx.initializers, name)(*args)
+    return for_any_rank(getattr(nnx.initializers, name)(*args))
 
 
 def fill(weight: Any, initializer: Any, *, rngs: Any) -> None:
@@ -69,7 +78,7 @@ def initialize(model: Any, *kinds: type, weight: Any = None, bias: Any = None, r
     layers = [model]
     for layer in layers:
         if not isinstance(layer, nnx.RNNCellBase):
-            layers += [child for _, child in nnx.iter_children(layer)]
+            layers += [child for child in vars(layer).values() if isinstance(child, nnx.Module)]
         for name, draw in dict(kernel=weight, scale=weight, embedding=weight, bias=bias).items():
             held = getattr(layer, name, None)
             if draw and isinstance(held, nnx.Variable) and isinstance(layer, kinds or object):
