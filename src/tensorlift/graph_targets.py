@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from tensorlift.drafts import WeightLink
+from tensorlift.errors import UnsupportedError, one_line
 from tensorlift.frameworks import installed
 from tensorlift.frameworks.graph_writing import GraphJob, GraphWriter
 from tensorlift.free_sizes import NamedShape, named_shapes
 from tensorlift.pivot.info import TensorType
 from tensorlift.results import CODE_FILE
 from tensorlift.transfer import Side, require_linked, weights_by_site
-from tensorlift.translating import Translation
+from tensorlift.translating import Job, Translation
 
 
 def as_graph(
-    writer: GraphWriter,
-    name: str,
+    target: str,
+    job: Job,
     translation: Translation,
     source: Side,
     examples: Sequence[np.ndarray],
@@ -29,15 +30,17 @@ def as_graph(
     framework, model, _ = source
     shapes = _free_shapes(framework, model, examples)
     orders = [order or range(x.ndim) for x, order in zip(examples, translation.boundary.inputs)]
-    job = GraphJob(
-        name,
+    request = GraphJob(
+        job.sources.entry.name,
         translation.tree,
         [TensorType(x.transpose(order).shape, x.dtype.name) for x, order in zip(examples, orders)],
         [tuple(shape[axis] for axis in order) for shape, order in zip(shapes, orders)],
-        weights_by_site(source, translation.unit.values.by_site()),
+        weights_by_site(source, job.sites(translation.unit)),
     )
-    written = writer.write_graph(job)
+    writer: GraphWriter = job.writer
+    written = writer.write_graph(request)
     require_linked(source, {name for link in written.links for name in link.sources})
+    _require_running(target, written.model, [x.transpose(o) for x, o in zip(examples, orders)])
     # Other notes are about training, about other arguments, or about code that inference skips.
     translation.notes = [
         note
@@ -45,6 +48,16 @@ def as_graph(
         if note.kind == "unverified" and note.origin in written.reached
     ] + written.notes
     return written.model, written.links, {CODE_FILE: written.text}
+
+
+def _require_running(target: str, model: Any, inputs: Sequence[np.ndarray]) -> None:
+    try:
+        installed.model_runner(target).call(model, inputs)
+    except Exception as error:
+        raise UnsupportedError(
+            f"the translation does not run: {one_line(str(error))}",
+            help="this is a fault of tensorlift; simpler tensor code around it may avoid it",
+        ) from error
 
 
 def _free_shapes(framework: str, model: Any, examples: Sequence[np.ndarray]) -> list[NamedShape]:

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from tensorlift import construction
-from tensorlift.drafts import ModelDraft
+from tensorlift.drafts import ModelDraft, WeightLink
 from tensorlift.errors import Error, SourceError, UnsupportedError, UsageError
 from tensorlift.frameworks import installed
+from tensorlift.graph_targets import as_graph
 from tensorlift.lifting.custom import temporary_rules
 from tensorlift.lifting.dialect import Dialect
 from tensorlift.lifting.recording import Recorder
@@ -25,7 +26,8 @@ from tensorlift.pivot.info import Origin, TensorType, info
 from tensorlift.pivot.notes import Note
 from tensorlift.printing.files import print_files
 from tensorlift.printing.specialising import include_specialised_helpers
-from tensorlift.transfer import build_twin, link_weights, with_copies
+from tensorlift.results import CODE_FILE
+from tensorlift.transfer import Side, build_twin, link_weights, with_copies
 from tensorlift.translating import Job, Translation
 
 
@@ -44,7 +46,7 @@ def draft_model(
     source = construction.source_framework(sources)
     require_other_target(source, target)
     dialect: Dialect = importlib.import_module(f"tensorlift.frameworks.{source}.reading").DIALECT
-    writer = importlib.import_module(f"tensorlift.frameworks.{target}.writing")
+    writer = installed.model_writer(target)
     runner = installed.model_runner(source)
 
     arguments = construction.with_randomness(entry, init)
@@ -81,6 +83,9 @@ def draft_model(
         if recorder.called.isdisjoint(map(id, runner.layers(layer).values()))
     }
 
+    is_graph = target in installed.GRAPH_FRAMEWORKS
+    if is_graph:  # It has no classes, and holds only what is called.
+        style, extras = "keep", []
     types = [TensorType(example.shape, example.dtype.name) for example in examples]
     job = Job(sources, dialect, recorder, writer, init, types, layout == "native", style, extras)
     job.model = model
@@ -91,13 +96,13 @@ def draft_model(
         job.caution = cautions[0]
         with temporary_rules(helpers.rules):
             translation = _translate(job)
-        orders = zip(examples, translation.boundary.inputs)
-        moved = [x if order is None else x.transpose(order) for x, order in orders]
         try:
-            twin, made = build_twin(translation.tree, target, moved)
             copies = translation.unit.values.open_copies(recorder.copies)
             sites = with_copies(runner, job.sites(translation.unit), copies)
-            links = link_weights((source, model, sites), (target, twin, made))
+            given = translation, (source, model, sites), examples
+            twin, links, modules = (
+                as_graph(target, job, *given) if is_graph else _as_code(target, *given)
+            )
             break
         except UnsupportedError as failure:
             failures.append(failure)
@@ -108,19 +113,13 @@ def draft_model(
                 del cautions[0]
     else:
         raise failures[0]
-    message = "the source never uses the weights of a layer made here, so they keep fresh values"
-    unused = dict.fromkeys(link.origin for link in links if not link.sources and link.origin)
-    translation.notes += [Note("changed", "unused", message, origin) for origin in unused]
-    files = [*translation.unit.comments()]
-    # A transcript is no file of the user's, so what it borrows has no neighbours to stay with.
-    modules = print_files(translation.tree, files if os.path.isfile(files[0]) else files[:1])
     return ModelDraft(
         name=sources.entry.name,
         source=source,
         target=target,
-        code=modules.pop("model.py"),
+        code=modules.pop(CODE_FILE),
         modules=modules,
-        source_files=files,
+        source_files=[*translation.unit.comments()],
         inputs=examples,
         source_model=model,
         target_model=twin,
@@ -129,6 +128,23 @@ def draft_model(
         output_orders=translation.boundary.outputs,
         notes=translation.notes,
     )
+
+
+def _as_code(
+    target: str, translation: Translation, source: Side, examples: Sequence[np.ndarray]
+) -> tuple[Any, list[WeightLink], dict[str, str]]:
+    """An instance of the translation with the source's weights, their links, and its files."""
+    orders = zip(examples, translation.boundary.inputs)
+    moved = [x if order is None else x.transpose(order) for x, order in orders]
+    twin, made = build_twin(translation.tree, target, moved)
+    links = link_weights(source, (target, twin, made))
+    message = "the source never uses the weights of a layer made here, so they keep fresh values"
+    unused = dict.fromkeys(link.origin for link in links if not link.sources and link.origin)
+    translation.notes += [Note("changed", "unused", message, origin) for origin in unused]
+    files = [*translation.unit.comments()]
+    # A transcript is no file of the user's, so what it borrows has no neighbours to stay with.
+    modules = print_files(translation.tree, files if os.path.isfile(files[0]) else files[:1])
+    return twin, links, modules
 
 
 def _translate(job: Job) -> Translation:

@@ -182,7 +182,7 @@ def weights_by_site(source: Side, originals: Sites) -> dict[Hashable, SiteWeight
     runner, found = installed.model_runner(source[0]), {}
 
     def groups(held: Any, parts: list[_Part]) -> list[WeightGroup] | None:
-        if not parts and not runner.is_built(held):
+        if runner.is_model(held) and not runner.is_built(held):
             return None
         values = (part.to_common([*map(runner.read, part.weights)]) for part in parts)
         return [WeightGroup(part.names, x, part.to_common) for part, x in zip(parts, values)]

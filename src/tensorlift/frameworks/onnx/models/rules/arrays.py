@@ -82,8 +82,10 @@ writes(ops.count_elements)(lambda x: element_count(x.shape))
 
 @writes(ops.split_sizes)
 def _split_sizes(x: Tensor, *, sizes: Any, axis: int) -> list[Tensor]:
-    rest = x.shape[axis] - sum(size for size in sizes_of(sizes) if size != -1)
-    sizes = [rest if size == -1 else size for size in sizes_of(sizes)]
+    sizes = sizes_of(sizes)
+    if sum(sizes) != x.shape[axis]:
+        rest = x.shape[axis] - sum(size for size in sizes if size != -1)
+        sizes = [rest if size == -1 else size for size in sizes]
     return [*build.split_parts(x, sizes=sizes, axis=axis)] if len(sizes) > 1 else [x]
 
 
@@ -115,6 +117,12 @@ def _axis_slices(x: Tensor, *, axis: int) -> Any:
 
 @writes(ops.merge)
 def _merge(parts: Any, *, how: str) -> Any:
+    parts = [*map(as_tensor, parts)]
+    rank = max(x.ndim for x in parts)
+    # Keras lines a part with fewer axes up at the batch and at the end.
+    parts = [
+        build.expand_dims(x, axis=[*range(1, 1 + rank - x.ndim)]) if x.ndim else x for x in parts
+    ]
     total = functools.reduce(getattr(build, "add" if how == "mean" else how), parts)
     return total / len(parts) if how == "mean" else total
 
@@ -283,6 +291,8 @@ def _class_loss(
     scores: Tensor, labels: Tensor, *, normalized: bool, ignored: int, smoothing: float,
     reduction: str,
 ) -> Any:  # fmt: skip
+    if is_float(labels.dtype) or scores.ndim < 2:
+        return NotImplemented
     logs, kept = scores if normalized else build.log_softmax(scores, axis=1), labels != ignored
     losses = -_pick_along(logs, build.where(kept, labels, 0)[:, None], axis=1)[:, 0]
     if smoothing:

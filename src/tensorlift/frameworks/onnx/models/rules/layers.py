@@ -212,7 +212,7 @@ def _standardize(layer: Settings, x: Tensor) -> Any:
 @writes_layer(ops.channel_prelu, count=lambda layer: 1)
 @channels_first
 def _channel_prelu(layer: Settings, x: Tensor) -> Tensor:
-    slope = build.reshape(layer.weights.tensor("slope", 0), shape=(-1,))
+    slope = build.reshape(layer.weights.tensor("slope", 0), shape=(-1,) if x.ndim else ())
     return node("PRelu", x, _per_channel(slope, x), shape=x.shape)
 
 

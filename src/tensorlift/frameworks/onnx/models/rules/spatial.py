@@ -311,9 +311,11 @@ def _extend_spatial(x: Tensor, **attributes: Any) -> Any:
 @writes(ops.center_crop)
 @channels_first
 def _center_crop(x: Tensor, *, size: Any) -> Any:
-    margins = [((old - new) // 2, old - new) for old, new in zip(x.shape[2:], size)]
-    amounts = [(-start, start - total) for start, total in margins]
-    return build.pad_axes(x, amounts=amounts, mode="constant", value=0)
+    # Unlike `Slice`, `Split` fails on an image that is too small.
+    for axis, (old, new) in enumerate(zip(x.shape[2:], size), start=2):
+        start = (old - new) // 2
+        x = build.split_sizes(x, sizes=[start, new, old - new - start], axis=axis)[1]
+    return x
 
 
 def _to_space(mode: str, x: Tensor, *, factor: int) -> Tensor:
