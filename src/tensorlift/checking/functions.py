@@ -182,11 +182,11 @@ class _Checker:
         check = self._gradients_at(values, cotangents)
         if check.verdict is not Verdict.FAILED or not crosses or pair.by_hand:
             return check
-        if careful:  # Scaling has kept them.
-            values = [self._nudged(value, careful=False) for value in self.values]
-            if self._gradients_at(values, cotangents).verdict in (Verdict.PASSED, Verdict.DECLARED):
-                reason = "they differ only at ties and kinks"
-                return Check("gradients", Verdict.DECLARED, reason, check.difference)
+        tame = [_tamed(self._nudged(value, careful=False), pair.declared) for value in self.values]
+        excusable = careful or "stray-gradient" in pair.declared or not all(map(is_finite, values))
+        if excusable and self._gradients_at(tame, cotangents).verdict is Verdict.PASSED:
+            reason = "they differ only at ties, kinks, non-finite values or indices out of range"
+            return Check("gradients", Verdict.DECLARED, reason, check.difference)
         if "derivative-rule" in pair.declared and check.difference is not None:
             reason = "a derivative rule is not carried over"
             return Check("gradients", Verdict.DECLARED, reason, check.difference)
@@ -382,6 +382,14 @@ def _scaled(value: np.ndarray) -> np.ndarray:
         return value ^ np.uint32(1)
     flat = value.ravel()
     return value if np.array_equal(flat, np.sort(flat)) else np.roll(value, 1, axis=0)
+
+
+def _tamed(value: np.ndarray, declared: Collection[str]) -> np.ndarray:
+    """`value` without what a gradient is not defined at."""
+    if is_real(value):
+        return np.where(np.isfinite(widen(value)), value, 0.5).astype(value.dtype)
+    stray = "stray-gradient" in declared and value.dtype.kind in "iu"
+    return np.zeros_like(value) if stray else value
 
 
 def _symmetric(values: Values) -> Values:

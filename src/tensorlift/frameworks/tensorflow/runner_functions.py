@@ -63,5 +63,7 @@ def double_precision() -> AbstractContextManager[Any]:
 
 
 def _to_numpy(value: Any) -> np.ndarray:
-    # The gradient of a gather is sparse.
-    return np.asarray(tf.convert_to_tensor(value) if isinstance(value, tf.IndexedSlices) else value)
+    if not tf.is_tensor(value):
+        return np.asarray(value)
+    # The gradient of a gather is sparse, and NumPy by itself cannot read a `bfloat16` scalar.
+    return np.asarray(tf.convert_to_tensor(value).numpy())

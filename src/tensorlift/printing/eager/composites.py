@@ -69,6 +69,12 @@ def note_one_triangle(symmetrize: bool) -> None:
         note("declared", "symmetric-gradient", message)
 
 
+def note_stray_indices(mode: str) -> None:
+    if mode == "loose":
+        message = "what is added at an index out of range has no gradient, where JAX gives it one"
+        note("declared", "stray-gradient", message)
+
+
 def with_complex_order(rule: Rule, beats: Definition) -> Rule:
     """`rule` for a maximum or a minimum, with complex numbers ordered by their parts in turn."""
 

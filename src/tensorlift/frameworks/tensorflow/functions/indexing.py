@@ -13,6 +13,7 @@ from tensorlift.printing.eager.composites import (
     array_axes,
     exact_top_k,
     index_entries,
+    note_stray_indices,
     note_tie_order,
     only_array_axis,
 )
@@ -74,6 +75,7 @@ def write_lookup(
 def write_update(
     x: Code, entries: Code, values: Code, *, combine: str, mode: str, wrap: bool, unique: bool
 ) -> Code:
+    note_stray_indices(mode)
     held = _held(x, entries, mode == "clip", wrap)
     index, wraps = index_argument(held), unless(wrap or mode == "clip", True)
     if combine == "subtract":

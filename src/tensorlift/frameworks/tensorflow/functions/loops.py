@@ -20,7 +20,9 @@ class UnrolledLoops(Loops):
 
     def counter(self, bounds: tuple[Any, ...], dtype: str | None) -> Code:
         steps = builtin("range")(*bounds)
-        return tf.unstack(tf.constant(steps, dtype_name(dtype))) if dtype else steps
+        return (
+            tf.unstack(tf.constant(builtin("list")(steps), dtype_name(dtype))) if dtype else steps
+        )
 
     def rows(self, x: Code, reverse: bool) -> Code:
         return tf.unstack(x)[::-1] if reverse else tf.unstack(x)

@@ -12,6 +12,7 @@ from tensorlift.printing.eager.composites import (
     array_axes,
     exact_top_k,
     index_entries,
+    note_stray_indices,
     note_tie_order,
     only_array_axis,
 )
@@ -72,6 +73,7 @@ def write_take_along(x: Code, indices: Code, *, axis: int, mode: str, fill_value
 def write_update(
     x: Code, entries: Code, values: Code, *, combine: str, mode: str, wrap: bool, unique: bool
 ) -> Code:
+    note_stray_indices(mode)
     held = _held(x, entries, mode == "clip", wrap)
     index, axis = index_argument(held), only_array_axis(index_entries(entries))
     if combine == "subtract":

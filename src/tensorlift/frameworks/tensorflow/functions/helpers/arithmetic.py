@@ -82,15 +82,18 @@ def reduce_bits(combine: Any, x: Any, axes: Any, all_set: bool = False) -> Any:
 
 def reduce_precision(x: Any, exponent_bits: int, mantissa_bits: int) -> Any:
     """`x` rounded to a narrower format that has no subnormal numbers, in its own dtype."""
-    wide, top = tf.cast(tf.stop_gradient(x), tf.float64), 2 ** (exponent_bits - 1)
-    power = tf.bitcast(tf.bitcast(wide, tf.int64) & (0x7FF << 52), tf.float64)
-    step = power * 2.0**-mantissa_bits
-    rounded = tf.where(step == 0, wide, tf.round(wide / step) * step)
-    if top <= 512:
-        rounded = tf.where(tf.abs(rounded) < 2.0 ** (2 - top), 0 * wide, rounded)
-        rounded = tf.where(tf.abs(rounded) >= 2.0**top, math.inf * wide, rounded)
-    # The difference is zero, and lets the gradient through.
-    return tf.where(tf.math.is_finite(x), tf.cast(rounded, x.dtype) - (tf.stop_gradient(x) - x), x)
+
+    def rounded(x: Any) -> Any:
+        wide, top = tf.cast(x, tf.float64), 2 ** (exponent_bits - 1)
+        power = tf.bitcast(tf.bitcast(wide, tf.int64) & (0x7FF << 52), tf.float64)
+        step = power * 2.0**-mantissa_bits
+        near = tf.where(step == 0, wide, tf.round(wide / step) * step)
+        if top <= 512:
+            near = tf.where(tf.abs(near) < 2.0 ** (2 - top), 0 * wide, near)
+            near = tf.where(tf.abs(near) >= 2.0**top, math.inf * wide, near)
+        return tf.where(tf.math.is_finite(x), tf.cast(near, x.dtype), x)
+
+    return tf.custom_gradient(lambda x: (rounded(x), rounded))(x)
 
 
 def digamma(x: Any) -> Any:

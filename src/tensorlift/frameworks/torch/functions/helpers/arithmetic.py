@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from tensorlift.frameworks.torch.functions.helpers.gradients import with_gradient
+
 
 def to_integer(x: Any, dtype: Any) -> Any:
     """Floats rounded toward zero and held within the range of `dtype`. NaN becomes zero."""
@@ -77,14 +79,17 @@ def bitcast(x: Any, dtype: Any) -> Any:
 
 def reduce_precision(x: Any, exponent_bits: int, mantissa_bits: int) -> Any:
     """`x` rounded to a narrower format that has no subnormal numbers, in its own dtype."""
-    wide, top = x.detach().double(), 2 ** (exponent_bits - 1)
-    step = torch.exp2((torch.frexp(wide).exponent - 1 - mantissa_bits).double())
-    rounded = torch.round(wide / step) * step
-    if top <= 512:
-        rounded = torch.where(rounded.abs() < 2.0 ** (2 - top), 0 * wide, rounded)
-        rounded = torch.where(rounded.abs() >= 2.0**top, torch.inf * wide, rounded)
-    # The difference is zero, and lets the gradient through.
-    return torch.where(x.isfinite(), rounded.to(x.dtype) - (x.detach() - x), x)
+
+    def rounded(x: Any) -> Any:
+        wide, top = x.double(), 2 ** (exponent_bits - 1)
+        step = torch.exp2((torch.frexp(wide).exponent - 1 - mantissa_bits).double())
+        near = torch.round(wide / step) * step
+        if top <= 512:
+            near = torch.where(near.abs() < 2.0 ** (2 - top), 0 * wide, near)
+            near = torch.where(near.abs() >= 2.0**top, torch.inf * wide, near)
+        return torch.where(x.isfinite(), near.to(x.dtype), x)
+
+    return with_gradient(lambda _, cotangent: rounded(cotangent))(rounded)(x)
 
 
 def digamma(x: Any) -> Any:
