@@ -31,6 +31,8 @@ from tensorlift.printing.lowering import Lowering
 
 _NEED_AN_ORDER = ORDERINGS | POSITIONS
 _NEED_AN_ORDER |= named("sort sort_together top_k reduce_max reduce_min cummax cummin")
+_NEED_ELEMENTS = named("fourier general_convolution window_reduce")
+_NOT_UNIQUE = named("svd eig eigh")
 
 
 class FrameworkLowering(Lowering):
@@ -43,6 +45,10 @@ class FrameworkLowering(Lowering):
     def takes_numbers(self, definition: Definition, dtype: str) -> bool:
         """Whether the spelling of an elementwise op accepts Python numbers."""
         raise NotImplementedError
+
+    def number(self, value: ast.expr, dtype: str) -> Any:
+        """The Python number that stands for `value` beside an array of `dtype`."""
+        return value
 
     def lower(self, tree: ast.Module, loops: Loops, convert: Conversion) -> ast.Module:
         """`tree` without ops."""
@@ -85,13 +91,19 @@ class FrameworkLowering(Lowering):
             raise UnsupportedError(
                 f"complex numbers have no order in {target}", help="compare their parts"
             )
+        kind = type_of(node)
+        if definition in _NEED_ELEMENTS and kind and 0 in kind.shape and None not in kind.shape:
+            return ops.full(0, shape=kind.shape, dtype=kind.dtype)
+        if definition in _NOT_UNIQUE:
+            message = "factors may differ from the source's in sign or phase, and `eig`'s in order"
+            note("changed", "factor-signs", message)
         wide = self.working_dtype(definition, dtype)
         operands = [self._operand(entry, definition, dtype, wide) for entry in node.operands]
         if definition is ops.shift_right_logical and wide != dtype:
             definition = ops.shift_right_arithmetic  # The wider dtype's top bit is clear.
         spelled = super().spell(cast(Op, to_node(definition(*operands, **attributes_of(node)))))
         if definition in (ops.argmax, ops.argmin):
-            return in_dtype(typed(spelled, "int64"), getattr(type_of(node), "dtype", "int32"))
+            return in_dtype(typed(spelled, "int64"), kind.dtype if kind else "int32")
         if wide == dtype or definition in TESTS | POSITIONS:
             return spelled
         return ops.cast(typed(spelled, wide), dtype=dtype)
@@ -99,9 +111,10 @@ class FrameworkLowering(Lowering):
     def _operand(self, operand: ast.expr, definition: Definition, dtype: str, wide: str) -> Any:
         if not is_constant(operand):
             return in_dtype(operand, wide) if dtype_in(operand) == dtype else operand
-        if definition.axes is not Axes.ELEMENTWISE or self.takes_numbers(definition, wide):
+        if definition.axes is not Axes.ELEMENTWISE:
             return operand
-        return scalar(operand, wide)
+        number = self.number(operand, dtype)
+        return number if self.takes_numbers(definition, wide) else scalar(number, wide)
 
 
 def typed(value: Any, dtype: str, shape: tuple[Any, ...] | None = None) -> Code:

@@ -42,7 +42,7 @@ _NOT_FOR_FLAGS |= named(
     "add multiply maximum minimum clip reduce_max reduce_min reduce_sum cummax cummin argmax "
     "argmin update window_reduce window_route"
 )
-_NEED_WIDE_FLOATS = ACCUMULATIONS | SPECIAL_FUNCTIONS | named("arctan2 cbrt argmax argmin")
+_NEED_WIDE_FLOATS = ACCUMULATIONS | SPECIAL_FUNCTIONS | named("arctan2 cbrt triangular_solve")
 _TAKE_NUMBERS = {*OPERATOR_RULES} | named(
     "shift_left shift_right_logical shift_right_arithmetic truncated_divide truncated_remainder "
     "logaddexp cast clip clamp"

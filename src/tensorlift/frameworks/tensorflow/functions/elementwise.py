@@ -16,6 +16,7 @@ from tensorlift.printing.eager.dtypes import (
     is_constant,
     is_float,
     is_integer,
+    is_narrow_float,
     width_of,
 )
 from tensorlift.printing.eager.lowering import scalar, typed
@@ -64,7 +65,6 @@ def _beside(x: Code, dtype: str) -> Any:
 writes.table.update({DEFINITIONS[name]: function for name, function in _RENAMED.items()})
 for _name, _function in {
     "arctan2": tf.atan2,
-    "nextafter": tf.math.nextafter,
     "polygamma": tf.math.polygamma,
     "zeta": tf.math.zeta,
     "gammainc": tf.math.igamma,
@@ -82,7 +82,6 @@ writes.table.update(
         ops.leaky_relu: lambda x, slope: tf.nn.leaky_relu(x, slope),
         ops.elu: lambda x, alpha: tf.nn.elu(x) if alpha == 1 else NotImplemented,
         ops.reduce_precision: lambda x, **bits: arithmetic.reduce_precision(x, **bits),
-        ops.bitcast: lambda x, dtype: tf.bitcast(x, dtype_name(dtype)),
         ops.population_count: lambda x: tf.cast(
             tf.raw_ops.PopulationCount(x=x), dtype_name(dtype_in(x))
         ),
@@ -94,6 +93,18 @@ writes.table.update(
 def write_where(condition: Code, x: Code, y: Code) -> Code:
     dtype = dtype_in(x, y)
     return tf.where(condition, _beside(x, dtype), _beside(y, dtype))
+
+
+@writes(ops.bitcast)
+def write_bitcast(x: Code, *, dtype: str) -> Code:
+    return x if dtype_in(x) == dtype else tf.bitcast(x, dtype_name(dtype))
+
+
+@writes(ops.nextafter)
+def write_nextafter(x: Code, toward: Code) -> Code:
+    dtype = dtype_in(x, toward)
+    function = arithmetic.narrow_nextafter if is_narrow_float(dtype) else tf.math.nextafter
+    return function(scalar(x, dtype), scalar(toward, dtype))
 
 
 @writes(ops.sign)

@@ -6,6 +6,8 @@ import ast
 import math
 from typing import Any
 
+import numpy as np
+
 from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.torch.functions import (  # noqa: F401  They register their rules.
     arrays,
@@ -32,7 +34,7 @@ from tensorlift.printing.eager.dtypes import (
 from tensorlift.printing.eager.loops import Loops
 from tensorlift.printing.eager.lowering import FrameworkLowering
 from tensorlift.printing.lowering import Rule
-from tensorlift.printing.operands import is_number
+from tensorlift.printing.operands import is_number, number_in
 
 DIFFERENTIATES = True
 COMPOSITES = named("gelu silu softplus floor_divide remainder")
@@ -53,6 +55,7 @@ _ORDERED |= named(
 _NOT_FOR_FLAGS = _PRODUCTS | named(
     "argmax argmin maximum minimum clip update window_reduce window_route"
 )
+_NEED_WIDE_FLOATS = SPECIAL_FUNCTIONS | {ops.triangular_solve}
 _NEED_TENSORS = SPECIAL_FUNCTIONS - {ops.polygamma} | named("arctan2 nextafter complex_number")
 
 
@@ -91,11 +94,23 @@ class _TorchLowering(FrameworkLowering):
             return "int64"
         if is_integer(dtype) and definition in (ops.einsum, ops.window_reduce):
             return "int64"  # They would sum into it.
-        return "float32" if is_narrow_float(dtype) and definition in SPECIAL_FUNCTIONS else dtype
+        return "float32" if is_narrow_float(dtype) and definition in _NEED_WIDE_FLOATS else dtype
 
     def takes_numbers(self, definition: Definition, dtype: str) -> bool:
         unsigned_choice = definition is ops.where and dtype in ("uint16", "uint32", "uint64")
         return definition not in _NEED_TENSORS and not unsigned_choice
+
+    def number(self, value: ast.expr, dtype: str) -> Any:
+        """PyTorch computes with a number in `float32`, without first rounding it to 16 bits."""
+        number = number_in(value)
+        if not is_narrow_float(dtype) or type(number) is not float:
+            return value
+        if dtype == "float16":
+            return float(np.float16(number)) if abs(number) <= 65504 else value
+        fraction, exponent = math.frexp(number)
+        return (
+            math.ldexp(round(fraction * 256), exponent - 8) if 0 < abs(number) < math.inf else value
+        )
 
     def invoke(self, rule: Rule, operands: list[Code], attributes: dict[str, Any]) -> Any:
         for operand in operands:  # As the rules that models share expect.

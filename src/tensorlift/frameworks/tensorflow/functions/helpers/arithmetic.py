@@ -41,6 +41,14 @@ def round_half_away(x: Any) -> Any:
     return tf.sign(x) * tf.where(tf.abs(x) - whole >= 0.5, whole + 1, whole)
 
 
+def narrow_nextafter(x: Any, toward: Any) -> Any:
+    """`tf.math.nextafter` for floats of 16 bits."""
+    step = tf.cast(tf.where((toward > x) == (x > 0), 1, -1), tf.int16)
+    smallest = tf.cast(tf.where(toward > 0, 1, -0x7FFF), tf.int16)
+    moved = tf.bitcast(tf.where(x == 0, smallest, tf.bitcast(x, tf.int16) + step), x.dtype)
+    return tf.where(x == toward, toward, tf.where((x < toward) | (x > toward), moved, x + toward))
+
+
 def fmod(x: Any, y: Any) -> Any:
     """The remainder with the sign of `x`. Unlike `tf.truncatemod`, it has a gradient."""
     return tf.where(x < 0, -(-x % tf.abs(y)), x % tf.abs(y))
