@@ -125,6 +125,8 @@ def link_weights(source: Side, target: Side) -> list[WeightLink]:
         if len(ours) < len(found[0].get(site, [])) <= sum(map(bool, theirs)):
             # A functional model drops a layer that leads to no output, and code runs it in vain.
             ours = [own if _held([own]) else [] for own in found[0][site]]
+        if len(ours) > len(theirs) == sum(map(bool, ours)):
+            ours = [*filter(None, ours)]  # A layer that serves only to be copied is never built.
         if len(ours) == len(theirs):
             # Of two layers that share all their weights, the translation builds only one.
             pairs = [
