@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import ast
 import linecache
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
+from tensorlift import trees
+from tensorlift.checking.comparing import is_inexact
+from tensorlift.checking.lines import arguments_for
 from tensorlift.drafts import FunctionDraft
+from tensorlift.frameworks.installed import function_runner
 from tensorlift.importing import Scratch
 from tensorlift.pivot.info import Origin, info
 from tensorlift.pivot.statements import walk_in_order
@@ -68,8 +72,6 @@ class _Site:
 
 def find_nan(draft: FunctionDraft) -> NanFinding | None:
     """Runs the draft on its examples. Infinities that are given, such as a mask's, do not count."""
-    from tensorlift.frameworks.jax import runner_functions, watching
-
     tree = ast.parse(draft.code)
     sites = _instrument(tree, draft.tree)
     first: dict[str, _Site] = {}
@@ -77,7 +79,7 @@ def find_nan(draft: FunctionDraft) -> NanFinding | None:
     def watch(number: int, value: Any) -> Any:
         site = sites[number]
         site.held = set()
-        watching.look_at(value, lambda array: site.held.update(_kinds(array)))
+        _look_at(draft.target, value, lambda array: site.held.update(_kinds(array)))
         given = any("infinity" in operand.held for operand in site.operands)
         if "infinity" in site.held and site.computes and not given:
             first.setdefault("infinity", site)
@@ -92,12 +94,14 @@ def find_nan(draft: FunctionDraft) -> NanFinding | None:
     names: dict[str, Any] = {"__name__": draft.name, "__file__": str(path), _WATCH: watch}
     exec(compile(ast.fix_missing_locations(tree), str(path), "exec"), names)
     static = draft.static_argnums
+    args = arguments_for(draft.target, draft.source, draft.args, static)
     with np.errstate(all="ignore"):
         if draft.target == "jax":
-            watching.run_stepwise(names[draft.name], draft.args, static)
+            from tensorlift.frameworks.jax.watching import run_stepwise
+
+            run_stepwise(names[draft.name], args, static)
         else:
-            plain = runner_functions.plain
-            names[draft.name](*(a if at in static else plain(a) for at, a in enumerate(draft.args)))
+            names[draft.name](*args)
 
     lines, finding = draft.code.splitlines(), None
     for kind, site in reversed(first.items()):
@@ -105,6 +109,20 @@ def find_nan(draft: FunctionDraft) -> NanFinding | None:
         text, inherited = lines[site.line - 1], not site.computes
         finding = NanFinding(kind, site.line, text, site.expression, site.origin, inherited, later)
     return finding
+
+
+def _look_at(target: str, value: Any, look: Callable[[Any], None]) -> None:
+    """Shows `look` each array of floats in a value of the printed code."""
+    if target == "jax":
+        from tensorlift.frameworks.jax.watching import look_at
+
+        look_at(value, look)
+        return
+    runner = function_runner(target)
+    for leaf in trees.leaves(value):
+        array = runner.plain(leaf) if runner.is_tensor(leaf) or type(leaf) is float else None
+        if array is not None and is_inexact(array):
+            look(array)
 
 
 def _kinds(array: Any) -> list[str]:

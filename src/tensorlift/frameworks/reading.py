@@ -23,7 +23,9 @@ from tensorlift.graphs.assembling import Assembler
 from tensorlift.graphs.containers import Containers, is_named_tuple, leaves_of
 from tensorlift.graphs.describing import Step, describe, hint_results
 from tensorlift.graphs.graph import Graph, Value, inputs_of, nested_graphs
+from tensorlift.graphs.naming import name_unpacked_results
 from tensorlift.graphs.programs import Argument, Program
+from tensorlift.graphs.sources import Sources
 from tensorlift.pivot.definitions import Definition
 from tensorlift.pivot.info import Origin, TensorType
 from tensorlift.pivot.notes import collecting, note, translating
@@ -98,20 +100,17 @@ def read_traced(
     static_argnums: int | Sequence[int],
     dynamic_shapes: Any,
 ) -> Program:
-    """The program for a function. Python's numbers stay free, unless it needs their values."""
+    """The program for a function. A Python float stays free, unless its value is needed."""
     if not callable(function):
         raise UsageError(f"a {type(function).__name__} is not a function")
     names = arguments.argument_names(function, len(args))
     declared = arguments.static_positions(static_argnums, len(args))
-    static, numbers = {*declared}, {}
-    for position in sorted({*range(len(args))} - static):
-        leaves = trees.leaves(args[position])
-        if any(_is_array(tracer, leaf) for leaf in leaves) or not leaves:
-            continue
-        numbers[position] = kinds = {*map(type, leaves)}
-        static |= {position} if kinds - {int, float} else set()
-    whole = {position for position, kinds in numbers.items() if float not in kinds}
-    attempts = [*dict.fromkeys(map(frozenset, (static, static | whole, static | {*numbers})))]
+    static, floats = {*declared}, set()
+    for position, leaves in enumerate(map(trees.leaves, args)):
+        if leaves and not any(_is_array(tracer, leaf) for leaf in leaves):
+            # An integer as a tensor would mean something else, as in `[x] * count`.
+            (floats if {*map(type, leaves)} == {float} else static).add(position)
+    attempts = [static, static | floats] if floats - static else [static]
     for attempt in attempts:
         try:
             with collecting() as notes:
@@ -263,6 +262,7 @@ class _Reader:
             pairs = zip(self.taken, args, strict=True)
             return trace.run(trees.leaves([arg for at, arg in pairs if at not in self.static]))
 
+        name_unpacked_results(main, Sources())
         program = Program(main, facts, original, self.taking(self.tensors), containers.definitions)
         program.gradients, program.traits = assembler.gradients, _traits(main, trace)
         program.resized = [

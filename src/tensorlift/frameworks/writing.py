@@ -13,8 +13,8 @@ The tree that it is given holds the function, and before it the functions that i
 
 The module may also have:
 
-- `COMPOSITES`: those of `gelu`, `silu`, `softplus`, `floor_divide` and `remainder` that it spells
-  with Python's meaning. A reader of coarse ops writes the others out.
+- `COMPOSITES`: those of `gelu`, `silu`, `softplus`, Python's `floor_divide` and `remainder`, and
+  the two gradients of a convolution that it spells. A reader of coarse ops writes the others out.
 - `narrow(program)`, which brings another framework's program down to the dtypes that it has.
 """
 

@@ -40,6 +40,7 @@ _NOUNS = {
     "sort": "ordered",
     "argsort": "order",
     "general_convolution": "convolved",
+    "convolution_input_gradient": "convolved",
     "window_reduce": "pooled",
     "window_fold": "pooled",
     "window_select": "picked",
@@ -182,10 +183,21 @@ def _describe(value: Value) -> str:
         return {0: "zeros", 1: "ones"}.get(number, "filled")
     kind = value.op.name
     first = next(iter(flatten(value.operands)), None)
+    if (
+        kind == "reshape"
+        and type(first) is Value
+        and first.name
+        and value.rank < min(first.rank, 3)
+    ):
+        return f"{first.name}_flat"
     if kind in _TRANSPARENT | {"all_reduce", "key_data"} and type(first) is Value:
         return wanted_name(first)
     if value.provenance.backward and kind not in ("arange", "relu", "tanh", "exp"):
         return "grad"
+    if kind == "update" and type(first) is Value:
+        while first.op is ops.update and not first.name:
+            first = first.operands[0]
+        return first.name or _NOUNS[kind]
     if kind in _PATTERNS:
         stem = given_name(first)
         pattern, noun = _PATTERNS[kind]
@@ -213,6 +225,13 @@ def _describe_output(value: Value) -> str:
         return wanted_name(node.operands[2].parameters[position + 1])
     if node.op in (ops.shard_map, ops.device_map):
         return _result_name(node.operands[0], position)
+    if node.op in (ops.cond, ops.switch):
+        # What one arm keeps for its way back is a constant in the others.
+        results = [arm.results[position] for arm in node.operands[1:]]
+        computed = [result for result in results if number_of(result) is None]
+        zeros = all(number_of(result) in (None, 0) for result in results)
+        if len(computed) == 1 and zeros and not node.provenance.backward:
+            return wanted_name(computed[0])
     if node.op is ops.unstack:
         whole = wanted_name(node.operands[0])
         return f"{singular(whole) if whole.endswith('s') else whole}_{position}"

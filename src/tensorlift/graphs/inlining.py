@@ -25,6 +25,9 @@ _LONGEST_EXPRESSION = 78
 _USUAL_NAME = 9
 _NEVER_ALONE = frozenset({ops.wrap_key, ops.native_dtype})
 _MANY_ARGUMENTS = frozenset({ops.window_reduce, ops.window_route, ops.window_select})
+_CONVOLUTIONS = frozenset(
+    {ops.general_convolution, ops.convolution_input_gradient, ops.convolution_kernel_gradient}
+)
 _OPERATORS = frozenset(
     {
         *(ops.add, ops.subtract, ops.multiply, ops.divide, ops.power, ops.matmul, ops.negative),
@@ -142,7 +145,7 @@ def result_leaves(nest: Any) -> list[Value]:
 def _needs_line(node: Value) -> bool:
     if node.uses != 1 or node.effect or node.name or node.op is DATA or bodies_of(node):
         return True
-    return node.outputs is not None or node.op is ops.general_convolution
+    return node.outputs is not None or node.op in _CONVOLUTIONS
 
 
 def _overhead(node: Value) -> int:

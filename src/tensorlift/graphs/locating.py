@@ -32,13 +32,18 @@ class Places:
         self.is_plumbing = is_plumbing
         self._positions: dict[int, tuple[CodeType, list[Any] | None]] = {}
         self._origins: dict[tuple[int, int], Origin] = {}
+        self._links: dict[int, tuple[Any, Origin]] = {}
         self._stacks: dict[Any, Stack] = {}
         self._provenances: dict[tuple[int, bool], Provenance] = {}
 
-    def stack(self, frames: Iterable[tuple[CodeType, int]], caller: Stack = ()) -> Stack:
+    def stack(self, frames: Iterable[tuple[CodeType, int] | Origin], caller: Stack = ()) -> Stack:
         """`caller`, and then the frames, which come innermost first with their code offsets."""
         origins = []
-        for code, offset in frames:
+        for frame in frames:
+            if isinstance(frame, Origin):
+                origins.append(frame)
+                continue
+            code, offset = frame
             entry = self._positions.get(id(code))
             if entry is None:
                 positions = None if self.is_plumbing(code.co_filename) else [*code.co_positions()]
@@ -52,6 +57,11 @@ class Places:
                 origins.append(self._origins[key])
         stack = (*caller, *reversed(origins))
         return self._stacks.setdefault(tuple(map(id, stack)), stack)
+
+    def link(self, frame: FrameType, layer: Any) -> Origin:
+        """A place for one layer of a chain, all of whose layers are called from the same line."""
+        place = Origin(frame.f_code.co_filename, frame.f_lineno)
+        return self._links.setdefault(id(layer), (layer, place))[1]
 
     def origin(self, found: Origin) -> Origin:
         """The place that stands for `found`. A framework that rewrites code can trace it back."""

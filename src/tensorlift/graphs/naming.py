@@ -74,6 +74,25 @@ def name_values(main: Graph, sources: Sources, gradients: dict[Value, Value]) ->
                 name_parameters(node)
 
 
+def name_unpacked_results(graph: Graph, sources: Sources) -> None:
+    """Names `mean, variance = moments(x)`, for a reader that makes a call's results in order."""
+    readers, returned = readers_of(graph), set(flatten(graph.results))
+    leaving: dict[int, list[Value]] = defaultdict(list)
+    for node in graph.nodes:
+        own = node.provenance
+        for value in node.results if own.stack and not own.backward else ():
+            if value in returned or any(
+                x.provenance.stack is not own.stack for x in readers[value]
+            ):
+                leaving[id(own.stack)].append(value)
+    for values in leaving.values():
+        origin = values[0].provenance.origin
+        if origin and not is_library(origin) and all(x.op is not OUTPUT for x in values):
+            names = names_in(sources.target(origin))
+            for value, name in zip(values, names if 1 < len(names) == len(values) else ()):
+                value.name = name
+
+
 class _Namer:
     def __init__(self, sources: Sources) -> None:
         self.sources = sources

@@ -47,6 +47,11 @@ def name_parameters(node: Value) -> None:
         for value, operand in zip(node["function"].parameters, node.operands):
             computed = operand.operands or operand.op is DATA
             value.hint = value.hint or (wanted_name(operand) if computed else given_name(operand))
+    elif node.op in (ops.cond, ops.switch) and node.provenance.backward:
+        for body in bodies:
+            for result, output in zip(body.results, node.results):
+                if result in body.nodes:
+                    result.hint = output.name or output.hint or result.hint
     elif node.op is ops.integrate:
         for value, operand in zip(bodies[0].parameters[2:], node.operands[3:]):
             value.hint = given_name(operand) or "arg"

@@ -11,10 +11,11 @@ import numpy as np
 
 from tensorlift.graphs import values
 from tensorlift.graphs.graph import DATA, Value
+from tensorlift.graphs.hints import identifier
 from tensorlift.pivot import ops
 from tensorlift.pivot.definitions import Definition
 from tensorlift.pivot.info import TensorType
-from tensorlift.pivot.ops.inference import positive_axes
+from tensorlift.pivot.ops.inference import broadcast, positive_axes
 from tensorlift.pivot.sizes import Size, element_count
 
 
@@ -67,6 +68,10 @@ class Array:
 
     def __pow__(self, exponent: Any) -> Array:
         number = values.number_of(unwrapped(exponent))
+        if isinstance(exponent, Array) and exponent.rank and number is not None:
+            return (self**number).broadcast_to(broadcast(self.shape, exponent.shape))
+        if number == 0:
+            return full(1, self.shape, self.dtype)
         if number is not None and abs(number) <= 64 and number == int(number):
             return apply(ops.power, self, int(number))
         return apply(ops.power, self, as_array(exponent, self.dtype))
@@ -191,13 +196,14 @@ def full(number: Any, shape: Sequence[Any], dtype: str) -> Array:
     return Array(values.filled(number, TensorType(tuple(shape), dtype)))
 
 
-def constant(array: np.ndarray) -> Array:
-    """An array that is known now. It is copied."""
+def constant(array: np.ndarray, name: str | None = None) -> Array:
+    """A copy of an array that is known now. One with a name is kept whole, even if all zero."""
     array, dtype = np.array(array, order="C"), array.dtype.name
     raw = array.reshape(-1).view("uint8").reshape(array.size, array.itemsize)
-    if (raw == raw[:1]).all():
+    if (raw == raw[:1]).all() and not (name and array.ndim and array.size):
         return Array(full(array.flat[0] if array.size else 0, array.shape, dtype).value, array)
-    return Array(Value(DATA, (), {"array": array}, TensorType(array.shape, dtype)), array)
+    kind, hint = TensorType(array.shape, dtype), name and identifier(name)
+    return Array(Value(DATA, (), {"array": array}, kind, hint=hint), array)
 
 
 def arange(stop: Any, dtype: str = "int32", start: Any = 0, step: Any = 1) -> Array:

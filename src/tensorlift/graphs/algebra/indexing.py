@@ -197,7 +197,8 @@ def band(x: Array, lowest: int | None, highest: int | None) -> Array:
     tests += [column <= row + highest] if highest is not None else []
     if not tests:
         return x
-    return where(tests[0] & tests[1] if tests[1:] else tests[0], x, 0)
+    kept = tests[0] & tests[1] if tests[1:] else tests[0]
+    return x & kept if x.dtype == "bool" else where(kept, x, 0)
 
 
 def diagonal(x: Array, offset: int = 0) -> Array:

@@ -61,11 +61,19 @@ def gelu_gradient(grad: Array, x: Array, *, approximate: bool) -> Array:
         density = (1 - _gelu_curve(x) ** 2) * inner
     else:
         density = exp(-0.5 * x**2) / math.sqrt(2 * math.pi)
-    return grad * (_gelu_gate(x, approximate) + x * density.called("density"))
+    return grad * (_gelu_gate(x, approximate) + (density * x).called("bend")).called("slope")
 
 
 def softmax_gradient(grad: Array, y: Array, axis: int) -> Array:
     return y * (grad - (grad * y).sum(axis, keepdims=True))
+
+
+def probabilities(logs: Array) -> Array:
+    """`exp(logs)`, which of a `log_softmax` is the softmax itself."""
+    node = logs.value
+    if node.op is not ops.log_softmax:
+        return exp(logs)
+    return apply(ops.softmax, node.operands[0], **node.attributes).called("probabilities")
 
 
 def moments(x: Array, axes: Any) -> tuple[Array, Array]:

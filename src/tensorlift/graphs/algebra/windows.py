@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from tensorlift.graphs.algebra import indexing
-from tensorlift.graphs.algebra.arrays import Array, constant, full, repeat_each, stated
+from tensorlift.graphs.algebra.arrays import Array, apply, constant, full, repeat_each, stated
 from tensorlift.graphs.algebra.products import contract
+from tensorlift.graphs.assembling import is_spelled
 from tensorlift.graphs.rules.products import LETTERS
 from tensorlift.pivot import ops
+from tensorlift.pivot.definitions import Definition
 from tensorlift.pivot.notes import note
 from tensorlift.pivot.ops.inference import replaced
 from tensorlift.pivot.sizes import element_count
@@ -56,6 +58,8 @@ class Convolution:
 
     def input_gradient(self, grad: Array, kernel: Array, shape: Sequence[Any]) -> Array:
         """Also a transposed convolution of `grad` to `shape`."""
+        if self._is_plain(ops.convolution_input_gradient, grad):
+            return self._gradient(ops.convolution_input_gradient, grad, kernel, shape)
         geometry = self.space(shape), self.space(grad.shape), self.widths(kernel.shape)
         padding = tuple(
             ((width - 1) * gap - before, size + before - (count - 1) * stride - 1)
@@ -67,9 +71,11 @@ class Convolution:
         flipped = self._regrouped(kernel).flip([at for at in spatial if kernel.shape[at] != 1])
         layouts = self.layout, _renamed(self.kernel_layout, "IO", "OI"), self.layout
         changes = {"strides": self._ones, "padding": padding, "input_dilation": self.strides}
-        return self._op(grad, flipped, shape, layouts, **changes)
+        return self._op(grad, flipped.called("flipped"), shape, layouts, **changes)
 
     def kernel_gradient(self, x: Array, grad: Array, shape: Sequence[Any]) -> Array:
+        if self._is_plain(ops.convolution_kernel_gradient, grad):
+            return self._gradient(ops.convolution_kernel_gradient, x, grad, shape)
         geometry = self.space(x.shape), self.space(grad.shape), self.widths(shape)
         padding = tuple(
             (before, (count - 1) * stride + (width - 1) * gap + 1 - size - before)
@@ -94,6 +100,16 @@ class Convolution:
     @property
     def _ones(self) -> tuple[int, ...]:
         return (1,) * len(self.strides)
+
+    def _is_plain(self, op: Definition, grad: Array) -> bool:
+        """Whether the target has a function of its own for this gradient."""
+        fixed = all(isinstance(size, int) for size in self.space(grad.shape))
+        usual = self.dilation == (1, 1) and self.groups == 1 and grad.dtype == "float32"
+        return is_spelled(op) and fixed and usual
+
+    def _gradient(self, op: Definition, first: Array, second: Array, shape: Any) -> Array:
+        geometry = {"strides": self.strides, "padding": self.padding, "shape": tuple(shape)}
+        return apply(op, first, second, layouts=(self.layout, self.kernel_layout), **geometry)
 
     def _regrouped(self, kernel: Array) -> Array:
         """The kernel with the groups counted along its input channels, not its output channels."""

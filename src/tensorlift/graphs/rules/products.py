@@ -24,10 +24,20 @@ def equation_for(inputs: list[str], output: str) -> str:
     return text.translate(dict(zip(map(ord, dict.fromkeys("".join(inputs))), LETTERS)))
 
 
+def _shuffles_stack(product: Value, transpose: Value) -> bool:
+    """Whether taking in `transpose` would cost a product of stacks of matrices its `@`."""
+    inputs, output = subscripts(product)
+    stack = output[:-2]
+    stacked = len(stack) > 1 and all(letters[:-2] == stack for letters in inputs)
+    return stacked and tuple(transpose["perm"][:-2]) != tuple(range(len(stack)))
+
+
 @simplifies(ops.transpose)
 def transpose_result(node: Value) -> Value | None:
     (x,) = node.operands
-    if x.op not in (ops.einsum, ops.contract) or x.uses > 1:
+    if x.op not in (ops.einsum, ops.contract) or x.uses > 1 or x.name:
+        return None
+    if _shuffles_stack(x, node):
         return None
     inputs, output = subscripts(x)
     equation = equation_for(inputs, "".join(output[axis] for axis in node["perm"]))
@@ -39,7 +49,7 @@ def absorb_transposes(node: Value) -> Value | None:
     inputs, output = subscripts(node)
     operands = [*node.operands]
     for position, x in enumerate(operands):
-        if x.op is ops.transpose:
+        if x.op is ops.transpose and not x.name and not _shuffles_stack(node, x):
             operands[position] = x.operands[0]
             inputs[position] = "".join(
                 letter for _, letter in sorted(zip(x["perm"], inputs[position]))

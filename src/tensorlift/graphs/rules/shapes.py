@@ -146,9 +146,12 @@ def merge_transposes(node: Value) -> Value | None:
     perm = tuple(node["perm"])
     if perm == tuple(range(len(perm))):
         return x
-    if x.op is ops.transpose:
-        return make(ops.transpose, x.operands[0], perm=tuple(x["perm"][axis] for axis in perm))
-    return None
+    if x.op is not ops.transpose:
+        return None
+    merged = tuple(x["perm"][axis] for axis in perm)
+    # The user's name would pass to the array from before the first transpose, and mislead.
+    kept = x.name and merged != tuple(range(len(perm)))
+    return None if kept else make(ops.transpose, x.operands[0], perm=merged)
 
 
 @simplifies(ops.squeeze)

@@ -47,6 +47,23 @@ def general_convolution(
     """
 
 
+@op(infer=lambda grad, kernel, *, shape, **_: tuple(shape))
+def convolution_input_gradient(
+    grad: Code, kernel: Code, *, shape: Any, layouts: Any, strides: Any, padding: Any
+) -> None:
+    """The way back through a plain 2-D convolution to its input of `shape`: its transpose.
+
+    `layouts` are those of the input and of the kernel. Only a target that asks is given this.
+    """
+
+
+@op(infer=lambda x, grad, *, shape, **_: tuple(shape))
+def convolution_kernel_gradient(
+    x: Code, grad: Code, *, shape: Any, layouts: Any, strides: Any, padding: Any
+) -> None:
+    """Likewise, the way back to its kernel of `shape`."""
+
+
 @op()
 def window_reduce(
     x: Code,

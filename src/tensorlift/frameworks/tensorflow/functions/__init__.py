@@ -33,6 +33,7 @@ from tensorlift.printing.operators import OPERATOR_RULES
 
 DIFFERENTIATES = True
 COMPOSITES = named("gelu silu softplus floor_divide remainder")
+COMPOSITES |= named("convolution_input_gradient convolution_kernel_gradient")
 
 _PRODUCTS = named("matmul einsum outer")
 _NEED_WIDE_INTEGERS = _PRODUCTS | named("power tile")

@@ -94,6 +94,38 @@ def write_general_convolution(
     return composites.convolution_result(result, wide, dtype)
 
 
+def _stated_padding(padding: Any) -> Any:
+    return [[0, 0], *map(list, padding), [0, 0]] if any(map(any, padding)) else "VALID"
+
+
+@writes(ops.convolution_input_gradient)
+def write_transposed_convolution(
+    grad: Code, kernel: Code, *, shape: Any, layouts: Any, strides: Any, padding: Any
+) -> Code:
+    result = tf.nn.conv2d_transpose(
+        rearranged(grad, layouts[0], "NHWC"),
+        rearranged(kernel, layouts[1], "HWIO"),
+        [shape[layouts[0].index(letter)] for letter in "NHWC"],
+        strides=compact(strides),
+        padding=_stated_padding(padding),
+    )
+    return rearranged(result, "NHWC", layouts[0])
+
+
+@writes(ops.convolution_kernel_gradient)
+def write_kernel_gradient(
+    x: Code, grad: Code, *, shape: Any, layouts: Any, strides: Any, padding: Any
+) -> Code:
+    result = tf.compat.v1.nn.conv2d_backprop_filter(
+        rearranged(x, layouts[0], "NHWC"),
+        [shape[layouts[1].index(letter)] for letter in "HWIO"],
+        rearranged(grad, layouts[0], "NHWC"),
+        strides=[1, *strides, 1],
+        padding=_stated_padding(padding),
+    )
+    return rearranged(result, "HWIO", layouts[1])
+
+
 @writes(ops.window_reduce)
 def write_window_reduce(
     x: Code,

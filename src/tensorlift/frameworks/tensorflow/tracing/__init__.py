@@ -22,8 +22,7 @@ from tensorlift.frameworks.tensorflow.tracing.reader import Reader
 from tensorlift.frameworks.tensorflow.tracing.watching import Watcher
 from tensorlift.graphs.algebra.arrays import Array, constant
 from tensorlift.graphs.assembling import Assembler
-from tensorlift.graphs.graph import DATA
-from tensorlift.graphs.hints import given_name, identifier
+from tensorlift.graphs.hints import given_name
 from tensorlift.graphs.programs import Program
 from tensorlift.pivot.info import TensorType
 
@@ -145,11 +144,8 @@ def _captured(tensor: Any, variable: Any, name: str | None, assembler: Assembler
         dtype_name(source.dtype)
     except UnsupportedError as error:
         return Missing(error)
-    array = constant(np.asarray(source.numpy()))
-    name = name or (variable is not None and variable.name.partition(":")[0].lower()) or None
-    if name and array.value.op is DATA:
-        array.called(identifier(name))
-    assembler.outside(array)
+    name = name or (None if variable is None else variable.name.partition(":")[0].lower())
+    array = assembler.outside(constant(np.asarray(source.numpy()), name))
     return array if variable is None else Variable(Array(array.value), f"`{name}`", array.value)
 
 

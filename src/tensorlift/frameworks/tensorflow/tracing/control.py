@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,9 +12,11 @@ import tensorflow as tf
 from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.tensorflow.tracing.contents import Missing, from_known
 from tensorlift.frameworks.tensorflow.tracing.internals import function_graph
+from tensorlift.frameworks.tensorflow.tracing.rules.lists import TensorList
 from tensorlift.graphs.algebra.arrays import Array, full, not_equal, several, where
-from tensorlift.graphs.graph import Graph, place
+from tensorlift.graphs.graph import OUTPUT, Graph, Value, place
 from tensorlift.pivot import ops
+from tensorlift.pivot.info import TensorType
 
 if TYPE_CHECKING:
     from tensorlift.frameworks.tensorflow.tracing.reader import Reader
@@ -55,45 +58,69 @@ def _read_case(reader: Reader, op: Any, inputs: list[Any]) -> list[Any]:
     return _choose(reader, ops.switch, where(position < 0, count - 1, position), arms, inputs[1:])
 
 
+@dataclass(frozen=True)
+class _Saved:
+    """What each arm has kept for its way back, in an output that all arms share."""
+
+    by_arm: tuple[Any, ...]
+
+
 def _choose(
     reader: Reader, op: Any, choice: Array, arms: dict[str, Any], inputs: list[Any]
 ) -> list[Any]:
-    """For its way back, an arm returns its inner values too, and the others `None` for them."""
     assembler, returned = reader.assembler, list[list[Any]]()
     suffix = "_backward" * assembler.provenance.backward
 
     def body(name: str, graph: Any) -> Graph:
         def read() -> list[Array]:
-            returned.append(reader.call(graph, inputs))
+            own = [x.by_arm[len(returned)] if isinstance(x, _Saved) else x for x in inputs]
+            returned.append(reader.call(graph, own))
             return []
 
+        name = reader.watcher.function_name(graph, assembler.provenance) or name
         return assembler.body(name + suffix, [], read)
 
     assembler.place(choice)
     bodies = [body(*arm) for arm in arms.items()]
-    results, kinds = list[Any](), {}
-    for position, column in enumerate(zip(*returned)):
+    node = Value(op, (choice.value, *bodies)).with_outputs(())
+
+    def output(column: Sequence[Any]) -> Any:
+        """The value after the choice. An arm that has `None` for it gives zeros."""
         given = [value for value in column if value is not None]
-        results.append(next((value for value in given if isinstance(value, Missing)), None))
-        if results[-1] or not given:
-            continue
-        if all(value is given[0] for value in given) and any(given[0] is x for x in inputs):
-            results[-1] = given[0]
-        elif (known := _common([*map(_array, given)])) is not None:
-            results[-1] = from_known(known, given[0].dtype)
-        elif len({(value.shape, value.dtype) for value in given}) > 1:
+        absent = [value for value in given if isinstance(value, Missing)]
+        if absent or not given:
+            return next(iter(absent), None)
+        first = given[0]
+        if all(value is first for value in given) and any(first is x for x in inputs):
+            return first
+        if isinstance(first, _Saved):
+            arm = column.index(first)
+            return _Saved(tuple(saved(value, arm) for value in first.by_arm))
+        if (known := _common([*map(_array, given)])) is not None:
+            return from_known(known, first.dtype)
+        if len({(value.shape, value.dtype) for value in given}) > 1:
             raise UnsupportedError(
                 "the branches here return different shapes", help="return alike tensors from all"
             )
-        else:
-            kind = kinds[position] = full(0, given[0].shape, given[0].dtype).type
-            for graph, value in zip(bodies, column):
-                graph.results.append(
-                    (full(0, kind.shape, kind.dtype) if value is None else value).value
-                )
-                place(graph, graph.results[-1], assembler.provenance)
-    for position, output in zip(kinds, several(op, kinds.values(), choice, *bodies)):
-        results[position] = output
+        for graph, value in zip(bodies, column):
+            graph.results.append(
+                (full(0, first.shape, first.dtype) if value is None else value).value
+            )
+            place(graph, graph.results[-1], assembler.provenance)
+        kind = TensorType(first.shape, first.dtype)
+        node.results.append(Value(OUTPUT, (node,), None, kind, placed=True))
+        return Array(node.results[-1])
+
+    def saved(value: Any, arm: int) -> Any:
+        return output([value if at == arm else None for at in range(len(bodies))])
+
+    results = []
+    for tensor, column in zip(next(iter(arms.values())).outputs, zip(*returned)):
+        kept = tensor.dtype == tf.variant and not any(isinstance(x, TensorList) for x in column)
+        results.append(
+            _Saved(tuple(map(saved, column, range(len(column))))) if kept else output(column)
+        )
+    assembler.place(node)
     return results
 
 
@@ -109,7 +136,7 @@ def _read_while(reader: Reader, op: Any, inputs: list[Any]) -> list[Any]:
         return _unrolled(reader, test, step, inputs)
     changing = [at for at, pair in enumerate(zip(step.inputs, step.outputs)) if not _kept(*pair)]
     carry = [_array(inputs[at]) for at in changing]
-    types = [full(0, x.shape, x.dtype).type for x in carry]
+    types = [TensorType(x.shape, x.dtype) for x in carry]
 
     def with_state(state: Any) -> list[Any]:
         replaced = dict(zip(changing, state))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.autograph.core import ag_ctx
 from tensorflow.python.autograph.impl import api as autograph
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
@@ -22,7 +23,7 @@ from tensorlift.frameworks.running import replaced
 
 TENSORFLOW_FOLDER = os.path.join(os.path.dirname(tf.__file__), "")
 _MARK = "_tensorlift_place"
-_GRADIENT_DRIVERS = ("imperative_grad", "_GradientsHelper", "_WhileGrad", "_IfGrad", "_CaseGrad")
+_GRADIENT_DRIVERS = ("imperative_grad", "_GradientsHelper")
 _CACHED_GRAPHS = {
     "then_branch": "_true_graph",
     "else_branch": "_false_graph",
@@ -83,7 +84,8 @@ def differentiated_step(frame: FrameType) -> Any:
 
 def converted(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` as AutoGraph rewrites it."""
-    wrapper: Callable[..., Any] = autograph.convert(recursive=True, user_requested=True)(function)
+    enabled = ag_ctx.ControlStatusCtx(ag_ctx.Status.ENABLED)
+    wrapper: Callable[..., Any] = autograph.tf_convert(function, enabled, user_requested=True)
     return wrapper
 
 

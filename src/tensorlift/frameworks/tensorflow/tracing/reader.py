@@ -111,7 +111,7 @@ class Reader:
                 note("declared", "side-effect", f"the output leaves out this `{op.type}`")
             return []
         if absent := [x for x in inputs if isinstance(x, Missing)]:
-            raise absent[0].error
+            return absent[:1] * len(op.outputs)
         known = evaluated(op, inputs)
         plain = known is not None and op.type != "Range" and all(
             array.size <= _MOST_WRITTEN_OUT and not tensor.dtype.is_floating

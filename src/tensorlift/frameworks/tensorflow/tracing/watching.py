@@ -27,6 +27,9 @@ _ENTRY = os.path.join(os.path.dirname(__file__), "__init__.py")
 _KERAS = os.sep + os.path.join("keras", "src", "")
 _KERAS_LAYERS = os.path.join(_KERAS, "layers", "")
 _CALLING_LAYER = os.path.join(_KERAS_LAYERS, "layer.py")
+_CHAINS = tuple(
+    os.path.join(_KERAS, *path) for path in [("ops", "function.py"), ("models", "sequential.py")]
+)
 _READING_VARIABLES = ("ReadVariableOp", "ResourceGather", "Placeholder")
 
 
@@ -43,6 +46,11 @@ def _frames() -> Iterator[FrameType]:
     while frame and (frame.f_code.co_name, frame.f_code.co_filename) != ("flat", _ENTRY):
         yield frame
         frame = frame.f_back
+
+
+def _linked_layer(frame: FrameType) -> Any:
+    """The node of a functional model, or the layer of a sequential one, that is being called."""
+    return frame.f_locals.get("node", frame.f_locals.get("layer"))
 
 
 def _handles_in(name: str, value: Any) -> Iterator[tuple[Any, str]]:
@@ -134,6 +142,13 @@ class Watcher:
     def finish(self, arguments: Sequence[Any], results: Any) -> None:
         self.arguments, self.results = arguments, results
 
+    def function_name(self, graph: Any, caller: Provenance) -> str | None:
+        """The name of the user's function of which `graph` was made, for a call at `caller`."""
+        stacks = (self.provenances.get(op, NOWHERE).stack for op in graph.get_operations())
+        inner = next((x[len(caller.stack)] for x in stacks if len(x) > len(caller.stack)), None)
+        function = inner and not self.converts and self.places.sources.function_around(inner)
+        return function.name if function else None
+
     def origin_of(self, error: BaseException) -> Origin | None:
         """The user's line at which `error` was raised, or else the last one that made an op."""
         found = origin_of(error)
@@ -157,12 +172,14 @@ class Watcher:
             self.custom_call = self.custom_call or self.latest
 
     def _locate(self) -> Provenance:
-        own = []
+        own: list[Any] = []
         for frame in _frames():
             step = internals.differentiated_step(frame)
             if step is not None:
                 return self._backward(step, own)
             own.append((frame.f_code, frame.f_lasti))
+            if frame.f_code.co_filename.endswith(_CHAINS):
+                own.append(self.places.link(frame, _linked_layer(frame)))
             if self.converts and (function := internals.converted_function(frame)):
                 self.places.lines.update(internals.original_lines(function))
         return self.places.provenance(self.places.stack(own))

@@ -38,6 +38,7 @@ from tensorlift.printing.operands import is_number, number_in
 
 DIFFERENTIATES = True
 COMPOSITES = named("gelu silu softplus floor_divide remainder")
+COMPOSITES |= named("convolution_input_gradient convolution_kernel_gradient")
 
 _PRODUCTS = named("matmul einsum outer")
 # PyTorch only stores and moves unsigned integers of 16 bits or more. These wrap around alike

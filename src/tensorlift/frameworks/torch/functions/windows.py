@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorlift.frameworks.torch.functions.table import F, helpers_in, torch, writes
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import OMIT, Code, unless
+from tensorlift.pivot.code import OMIT, Code, type_of, unless
 from tensorlift.pivot.evidence import compact
 from tensorlift.printing.eager import composites
 from tensorlift.printing.eager.composites import is_natural, neutral_of, padded, rearranged
@@ -65,6 +65,54 @@ def write_general_convolution(
     return composites.convolution_result(
         rearranged(result, "NC" + spatial, layouts[2]), wide, dtype
     )
+
+
+def _in_order(shape: Any, layout: str, wanted: str) -> tuple[Any, ...]:
+    return tuple(shape[layout.index(letter)] for letter in wanted)
+
+
+def _even_part(padding: Any) -> tuple[int, ...]:
+    """PyTorch pads both sides alike."""
+    return tuple(before if before == after else 0 for before, after in padding)
+
+
+@writes(ops.convolution_input_gradient)
+def write_transposed_convolution(
+    grad: Code, kernel: Code, *, shape: Any, layouts: Any, strides: Any, padding: Any
+) -> Code:
+    sizes, kind = _in_order(shape, layouts[0], "HW"), type_of(kernel)
+    widths = _in_order(kind and kind.shape, layouts[1], "HW")
+    left_over = [
+        (size + sum(pair) - width) % step
+        for size, pair, width, step in zip(sizes, padding, widths, strides)
+    ]
+    result = F.conv_transpose2d(
+        rearranged(grad, layouts[0], "NCHW"),
+        rearranged(kernel, layouts[1], "OIHW"),
+        stride=unless(compact(strides), 1),
+        padding=unless(compact(_even_part(padding)), 0),
+        output_padding=unless(compact(tuple(left_over)), 0),
+    )
+    if any(before != after for before, after in padding):
+        crops = [(0, 0) if pair[0] == pair[1] else pair for pair in padding]
+        result = result[(..., *(slice(before or None, -after or None) for before, after in crops))]
+    return rearranged(result, "NCHW", layouts[0])
+
+
+@writes(ops.convolution_kernel_gradient)
+def write_kernel_gradient(
+    x: Code, grad: Code, *, shape: Any, layouts: Any, strides: Any, padding: Any
+) -> Code:
+    uneven = [(0, 0) if before == after else (before, after) for before, after in padding]
+    x = composites.padded_spatially(x, layouts[0], "HW", uneven, (1, 1))
+    result = torch.nn.grad.conv2d_weight(
+        rearranged(x, layouts[0], "NCHW"),
+        _in_order(shape, layouts[1], "OIHW"),
+        rearranged(grad, layouts[0], "NCHW"),
+        stride=unless(compact(strides), 1),
+        padding=unless(compact(_even_part(padding)), 0),
+    )
+    return rearranged(result, "OIHW", layouts[1])
 
 
 @writes(ops.window_reduce)

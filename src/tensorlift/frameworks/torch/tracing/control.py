@@ -109,13 +109,15 @@ def _name(function: Any, default: str) -> str:
 def _graph(recorder: Recorder, name: str, body: Body, carry: Tensors = ()) -> tuple[Graph, Tensors]:
     """The graph of `body(*carry)`, and the tensors that it returned."""
     memory, returned = recorder.memory, list[torch.Tensor]()
+    recorder.locator.locate()  # Autograd's latest step is the whole choice or loop.
 
     def read(*parameters: Array) -> list[Array]:
         with recorder.paused():
             tensors = [tensor.clone() for tensor in carry]
         for tensor, parameter in zip(tensors, parameters):
             memory.bind(tensor, parameter)
-        returned.extend(body(*tensors))
+        with torch.enable_grad():  # Otherwise the body would seem to stop gradients.
+            returned.extend(body(*tensors))
         with recorder.here():
             return [memory.read(internals.unwrapped(tensor)) for tensor in returned]
 

@@ -95,14 +95,18 @@ def is_view(op: Any) -> bool:
     return bool(op.is_view) or torch.Tag.inplace_view in op.tags
 
 
+def is_composite(op: Any) -> bool:
+    """Whether an op only calls others. One reaches a mode only from inside of a decomposition."""
+    key = "CompositeImplicitAutograd"
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+
+
 def decomposition(op: Any) -> Callable[..., Any] | None:
     """PyTorch's own spelling of an op in simpler ones."""
     from torch._decomp import decomposition_table
 
     if op in decomposition_table:
         return decomposition_table[op]
-    if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd"):
-        return op.decompose  # type: ignore[no-any-return]
     return getattr(op, "impl_aten", None)
 
 

@@ -16,8 +16,8 @@ from tensorlift.frameworks.torch.tracing.sizes import type_of
 from tensorlift.graphs.algebra import indexing
 from tensorlift.graphs.algebra.arrays import Array, arange, constant
 from tensorlift.graphs.assembling import Assembler
-from tensorlift.graphs.graph import DATA, Graph
-from tensorlift.graphs.hints import given_name, identifier
+from tensorlift.graphs.graph import Graph
+from tensorlift.graphs.hints import given_name
 from tensorlift.graphs.locating import Names
 from tensorlift.pivot import ops
 from tensorlift.pivot.notes import current_origin
@@ -132,7 +132,7 @@ class Memory:
     def _meet(self, tensor: torch.Tensor) -> None:
         """A tensor that no op has made: a constant, or another object for a known tensor."""
         owner = self.owners.get(internals.storage_of(tensor))
-        if owner is not None and _geometry(owner) == _geometry(tensor):
+        if owner is not None and is_same_place(owner, tensor):
             self.slots[id(tensor)] = tensor, self.slot(owner)
             return
         if internals.is_symbolic(tensor) or (owner is not None and not self.is_known(owner)):
@@ -143,12 +143,17 @@ class Memory:
         type_of(tensor)
         with internals.unobserved():
             self.names.learn(own_frames() if id(tensor) not in self.names.known else ())
-            array, name = constant(to_numpy(tensor)), self.names.known.get(id(tensor))
-        if name and array.value.op is DATA:
-            array.called(identifier(name))
+            name = self.names.known.get(id(tensor))
+            array = constant(to_numpy(tensor), name)
         slot = self.bind(tensor, self.assembler.outside(array), known=True)
         slot.graph, slot.outer = self.assembler.main, tensor
         slot.label = f"`{name}`" if name else "a tensor from outside of the function"
+
+
+def is_same_place(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether two tensors are the very same elements of memory."""
+    shared = internals.storage_of(first) == internals.storage_of(second)
+    return shared and _geometry(first) == _geometry(second)
 
 
 def _geometry(tensor: torch.Tensor) -> tuple[object, ...]:

@@ -14,7 +14,7 @@ from tensorlift.frameworks.torch.runner import to_numpy
 from tensorlift.frameworks.torch.tracing import internals
 from tensorlift.frameworks.torch.tracing.internals import tree_leaves, tree_map
 from tensorlift.frameworks.torch.tracing.locating import Locator
-from tensorlift.frameworks.torch.tracing.memory import Memory, Slot
+from tensorlift.frameworks.torch.tracing.memory import Memory, Slot, is_same_place
 from tensorlift.frameworks.torch.tracing.rules import RULES, Call
 from tensorlift.frameworks.torch.tracing.sizes import KEEP_FIXED, FreeSizes, dtype_name
 from tensorlift.graphs.algebra.arrays import Array, apply, as_array, constant
@@ -101,6 +101,11 @@ class Recorder(internals.TorchDispatchMode):
         if name in _READING_VALUES:
             self.require_known(read)
             return op(*args, **kwargs)
+        if name == "copy_" and len(read) == 2 and is_same_place(*read):  # The end of `x[i] += y`.
+            return op(*args, **kwargs)
+        if name not in RULES and internals.is_composite(op):
+            with self:
+                return op.decompose(*args, **kwargs)
         random = torch.Tag.nondeterministic_seeded in op.tags
         known = self._is_known(read) and not random
         written, keywords = internals.written_arguments(op, args, kwargs)
@@ -111,7 +116,7 @@ class Recorder(internals.TorchDispatchMode):
         written = [] if viewed else written
         for tensor in (*written, *statistics):
             self.memory.before_write(tensor)
-        if not known and any(word in name for word in _SHAPED_BY_VALUES):
+        if not known and name.lstrip("_").startswith(_SHAPED_BY_VALUES):
             raise UnsupportedError(
                 f"the shape of the result of `{name}` depends on the values in a tensor",
                 help="keep the shape and mask the values, as in `torch.where(mask, x, 0)`",

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorlift.frameworks.tensorflow.tracing.rules.table import Call, reads
 from tensorlift.graphs.algebra import indexing, neural, products
-from tensorlift.graphs.algebra.arrays import Array, absolute, apply, as_array, exp, sigmoid, where
+from tensorlift.graphs.algebra.arrays import Array, absolute, apply, as_array, sigmoid, where
 from tensorlift.pivot import ops
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -66,7 +66,7 @@ def read_cross_entropy(call: Call, logits: Array, labels: Array) -> tuple[Array,
         labels = indexing.one_hot(labels, logits.shape[1]).astype(logits.dtype).called("one_hot")
     else:
         losses = -(labels * logs).sum(1)
-    return losses, (exp(logs) - labels).called("error")
+    return losses, (neural.probabilities(logs) - labels).called("error")
 
 
 _BATCH_NORMS = ("", "V2", "V3")

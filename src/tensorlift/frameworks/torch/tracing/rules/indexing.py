@@ -146,6 +146,15 @@ def read_index_update(
     return indexing.update(x, _entries(call, indices), values, "add" if accumulate else "set")
 
 
+@reads("put")
+def read_put(call: Call, x: Array, at: Array, values: Array, accumulate: bool = False) -> Array:
+    flat, combine = (
+        [entry.reshape([-1]) for entry in (x, at, values)],
+        "add" if accumulate else "set",
+    )
+    return indexing.update(flat[0], flat[1:2], flat[2], combine).reshape(x.shape)
+
+
 @reads("index_select")
 def read_index_select(call: Call, x: Array, dim: int, positions: Array) -> Array:
     return indexing.take(x, positions.reshape([-1]), dim) if x.rank else x

@@ -88,14 +88,19 @@ def read_factored_solve(
     return linalg.solve(a, b) if left else linalg.solve(a, b.swap()).swap()
 
 
+def _factored(call: Call, a: Array) -> Array:
+    """For a determinant, PyTorch factors the transpose where that spares it a copy."""
+    return a.swap() if call.args[0].is_contiguous() else a
+
+
 @reads("_linalg_det")
 def read_determinant(call: Call, a: Array) -> Any:
-    return linalg.determinant(a), a, _no_pivots()
+    return linalg.determinant(a), _factored(call, a), _no_pivots()
 
 
 @reads("_linalg_slogdet")
 def read_log_determinant(call: Call, a: Array) -> Any:
-    return *linalg.log_determinant(a), a, _no_pivots()
+    return *linalg.log_determinant(a), _factored(call, a), _no_pivots()
 
 
 @reads("linalg_solve_triangular")

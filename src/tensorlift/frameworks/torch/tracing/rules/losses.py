@@ -119,6 +119,7 @@ def read_class_loss_gradient(
     counted, classes = _classes(labels, ignored)
     chosen = indexing.one_hot(labels.astype("int64"), scores.shape[axis], axis)
     chosen = chosen & counted.expand(axis) if ignored >= 0 else chosen
-    share = -grad / total if reduction == MEAN else -grad
+    share = (-grad / total if reduction == MEAN else -grad).called("share")
     share = _weighted(share, None if weight is None else indexing.take(weight, classes, 0))
-    return where(chosen, share.expand(axis) if share.rank else share, 0)
+    share = share.expand(axis) if share.rank else share
+    return where(chosen.called("one_hot"), share, 0).called("d_log_probabilities")

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorlift.frameworks.torch.tracing.rules.table import Call, reads
 from tensorlift.graphs.algebra import arrays, indexing, neural
-from tensorlift.graphs.algebra.arrays import Array, apply, equal, exp, sigmoid, tanh, where
+from tensorlift.graphs.algebra.arrays import Array, apply, equal, sigmoid, tanh, where
 from tensorlift.graphs.algebra.products import matmul
 from tensorlift.pivot import ops
 
@@ -130,7 +130,7 @@ def read_softmax_gradient(call: Call, grad: Array, y: Array, dim: int, dtype: st
 
 @reads("_log_softmax_backward_data")
 def read_log_softmax_gradient(call: Call, grad: Array, y: Array, dim: int, dtype: str) -> Array:
-    return grad - exp(y) * grad.sum(dim, keepdims=True)
+    return grad - neural.probabilities(y) * grad.sum(dim, keepdims=True).called("row_total")
 
 
 def _wide(*operands: Array | None) -> list[Any]:
