@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import tensorlift
+from tensorlift import trees
+from tensorlift.frameworks.installed import function_runner
 
 
 def assert_same_leaves(actual, expected):
@@ -21,6 +23,21 @@ def assert_same_leaves(actual, expected):
         np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance * scale / 10)
 
 
+def on_numpy_arrays(function, target):
+    """A printed function that takes and returns the target's tensors, as one of NumPy's."""
+    runner = function_runner(target)
+
+    def run(*args):
+        tensors = runner.with_values(args, [*map(np.asarray, trees.leaves(args))])
+        before = jax.tree.map(np.copy, runner.plain(tensors))
+        results = function(*tensors)
+        assert all(map(runner.is_tensor, trees.leaves(results)))
+        jax.tree.map(np.testing.assert_array_equal, runner.plain(tensors), before)
+        return runner.plain(results)
+
+    return run
+
+
 @pytest.fixture
 def agrees():
     """`agrees(function, *args)` holds each target's output to `function`, and returns the code."""
@@ -31,6 +48,7 @@ def agrees():
         for target in targets:
             result = tensorlift.decompile(function, *args, to=target, verify=False, **options)
             run = jax.jit(result.function) if target == "jax" else result.function
+            run = on_numpy_arrays(run, target) if target in ("torch", "tensorflow") else run
             for values, expected in examples:
                 copies = jax.tree.map(lambda x: x.copy() if hasattr(x, "copy") else x, values)
                 with np.errstate(all="ignore"):

@@ -21,7 +21,8 @@ import tensorlift
 from tensorlift.frameworks.jax.reading.parallel import refuse_map_over_processes
 from tensorlift.frameworks.jax.reading.table import GRAPH_RULES, RULES
 
-TARGETS = ("jax", "numpy")
+TARGETS = ("jax", "numpy", "torch", "tensorflow")
+HEAD = "| Primitive | JAX | NumPy | PyTorch | TensorFlow |\n| --- | --- | --- | --- | --- |\n"
 INTRODUCTION = """\
 # JAX primitives
 
@@ -34,7 +35,8 @@ page: it decompiles the programs of `tests/primitives/primitive_cases.py` and ve
 | no | Every program that uses it was refused, or failed verification |
 
 Some parameters of a supported primitive are refused, with the line and a way on. [NumPy as a
-target](numpy.md) lists those that only NumPy refuses.
+target](numpy.md) and [PyTorch and TensorFlow as targets](to-torch-and-tensorflow.md) list those that
+only these refuse.
 """
 OWN_RULE = """\
 A program that needs one of these, or any other, is refused with the primitive's name and your
@@ -86,9 +88,9 @@ def page():
         [
             INTRODUCTION.format(version=jax.__version__),
             "## Checked\n",
-            "".join(["| Primitive | JAX | NumPy |\n| --- | --- | --- |\n", *rows]),
+            "".join([HEAD, *rows]),
             "## MPI\n",
-            "These primitives of mpi4jax go to both targets. Tests run them on two processes.\n",
+            "These primitives of mpi4jax go to JAX, NumPy and PyTorch. Tests run two processes.\n",
             listed(name for name in read if name.endswith("_mpi")),
             "## With a rule, but not in those programs\n",
             listed(read & existing - set(supported)),

@@ -11,9 +11,10 @@ import pytest
 from jax import lax
 
 import tensorlift
+from tensorlift.frameworks.installed import function_runner
 
 
-@pytest.mark.parametrize("target", ["jax", "numpy"])
+@pytest.mark.parametrize("target", ["jax", "numpy", "torch", "tensorflow"])
 def test_prints_keep_their_text_and_their_order(target, capsys):
     def report(x):
         jax.debug.print(
@@ -26,7 +27,7 @@ def test_prints_keep_their_text_and_their_order(target, capsys):
     x = np.array([1.5, 2], "float32")
     printed = tensorlift.decompile(report, x, to=target, verify=False).function
     capsys.readouterr()
-    printed(x)
+    printed(*function_runner(target).with_values([x], [x]))
     jax.effects_barrier()
     assert capsys.readouterr().out == "[1.5 2. ] has start 1.5 {}\nround 0\nround 1\ndone\n"
 
@@ -35,6 +36,7 @@ def run_on_two_ranks(*arguments):
     launcher = Path(sys.executable).with_name("mpirun")
     command = [launcher, "-launcher", "fork", "-hosts", "127.0.0.1", "-n", "2", sys.executable]
     settings = {**os.environ, "JAX_PLATFORMS": "cpu", "MPI4JAX_NO_WARN_JAX_VERSION": "1"}
+    settings["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     # With `-m mpi4py`, an exception in one rank ends the other instead of leaving it waiting.
     command += ["-m", "mpi4py", *arguments]
     done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=600)
@@ -49,3 +51,4 @@ def test_mpi_between_two_processes(tmp_path):
     for rank in (0, 1):
         assert "mpi4jax.allreduce(" in (tmp_path / f"exchange_jax_{rank}.py").read_text()
         assert "import jax" not in (tmp_path / f"exchange_numpy_{rank}.py").read_text()
+        assert "dist.all_reduce(" in (tmp_path / f"exchange_torch_{rank}.py").read_text()

@@ -15,6 +15,7 @@ The module may also have:
 
 - `COMPOSITES`: those of `gelu`, `silu`, `softplus`, Python's `floor_divide` and `remainder`, and
   the two gradients of a convolution that it spells. A reader of coarse ops writes the others out.
+- `DIFFERENTIATES = True`, to be given `ops.define_gradient` for each hand-written derivative rule.
 - `narrow(program)`, which brings another framework's program down to the dtypes that it has.
 """
 
