@@ -8,10 +8,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorlift.fallback.nodes import Graph, Node
-from tensorlift.fallback.sketching.building import Refused, builder, emit, is_measured, uniform
+from tensorlift.fallback.sketching.building import (
+    Refused,
+    builder,
+    emit,
+    is_measured,
+    known,
+    uniform,
+)
 from tensorlift.fallback.sketching.graphs import Control, add_control
 from tensorlift.pivot.info import TensorType
 from tensorlift.pivot.sizes import Size
+
+_PAIRS = {
+    "equal": "not_equal",
+    "less": "greater_equal",
+    "greater": "less_equal",
+    "bitwise_and": "bitwise_or",
+}
+_OPPOSITES = _PAIRS | {second: first for first, second in _PAIRS.items()}
 
 
 @dataclass
@@ -29,21 +44,39 @@ Step = Callable[[Sequence[Node], Sequence[Node]], Round]
 
 
 def branch(condition: Node, *arms: Callable[[], list[Node]]) -> list[Node]:
-    condition, results = emit.reshape(condition, shape=()), []
+    condition, results = _of_sizes(condition) or emit.reshape(condition, shape=()), []
     condition.label = "condition"
     control = Control("Branch", {}, lambda names: _branch_lines(len(results[0]), names))
     for name, arm in zip(("if_true", "if_false"), arms):
         with builder().inner() as nodes:
             results.append(arm())
             _add_body(control, name, [], nodes, results[-1])
-    return add_control(control, [condition], [*map(_either, *results)])
+    return add_control(control, [], [*map(_either, *results)], [condition])
+
+
+def _of_sizes(flag: Node, negated: bool = False) -> Node | None:
+    """The condition in plain Python, if it only compares sizes."""
+    if flag.op in ("invert", "reshape", "squeeze", "expand_dims"):
+        return _of_sizes(flag.args["x"], negated != (flag.op == "invert"))
+    if flag.op not in _OPPOSITES:
+        return None
+    sides: list[Any] = [*flag.args.values()]
+    if flag.op.startswith("bitwise"):
+        sides = [_of_sizes(side, negated) if isinstance(side, Node) else None for side in sides]
+    else:
+        sides = [None if x is None or x.size != 1 else x.item() for x in map(known, sides)]
+    if None in sides:
+        return None
+    op = _OPPOSITES[flag.op] if negated else flag.op
+    made: Node = builder().add(op, dict(zip("xy", sides)), TensorType((), ""))
+    return made
 
 
 def _branch_lines(count: int, shared: Sequence[str]) -> list[str]:
     results, given = ", ".join(_names("result", count)), ", ".join(shared)
     return [
-        _header("condition", *shared),
-        "    if condition:",
+        _header(*shared, "condition"),
+        "    if nn.either(condition):",
         f"        {results} = self.if_true({given})",
         "    else:",
         f"        {results} = self.if_false({given})",
@@ -60,7 +93,7 @@ def scan(step: Step, state: Sequence[Node], sequences: Sequence[Node]) -> list[N
         header=f"for step in range({names[0]}.shape[0]):",
     )  # fmt: skip
     stacked = _stacked(last, sequences[0].shape[0])
-    return add_control(control, [*state, *sequences], [*kinds, *stacked])
+    return add_control(control, state, [*kinds, *stacked], sequences)
 
 
 def loop(step: Step, state: Sequence[Node], count: Any, condition: Node | None) -> list[Node]:
@@ -83,7 +116,7 @@ def loop(step: Step, state: Sequence[Node], count: Any, condition: Node | None) 
     )  # fmt: skip
     exact = last.going is None and not isinstance(count, Node)
     stacked = _stacked(last, count if exact else builder().unknowns.size())
-    return add_control(control, [*state, *given.values()], [*kinds, *stacked])
+    return add_control(control, state, [*kinds, *stacked], [*given.values()])
 
 
 def _repeated(
@@ -141,7 +174,7 @@ def _loop_lines(
         body = ["if not going:", "    break", *body]
     results = [*state, *(f"ops.stack({whole}, axis=0)" for whole in lists)]
     lines = [*before, header, *(f"    {line}" for line in body), f"return {', '.join(results)}"]
-    return [_header(*state, *given, *shared), *(f"    {line}" for line in lines)]
+    return [_header(*state, *shared, *given), *(f"    {line}" for line in lines)]
 
 
 def _add_body(

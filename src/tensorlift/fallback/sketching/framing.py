@@ -10,15 +10,14 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from tensorlift.fallback import templates
 from tensorlift.fallback.nodes import Frame, Graph, Node
 from tensorlift.fallback.sketching.graphs import sizes_in
+from tensorlift.fallback.sketching.hoisting import Scope, common_scope, hoist_shared
 from tensorlift.fallback.sketching.layering import Held
 from tensorlift.fallback.sketching.repeats import frame_repeats
-from tensorlift.pivot.definitions import DEFINITIONS
-
-Scope = tuple[Frame, ...]
 
 _CHAIN_LINKS = (
     "relu relu6 silu selu mish sigmoid tanh softplus softsign hard_sigmoid hard_silu gelu elu "
@@ -40,6 +39,8 @@ def settle_frames(graph: Graph, *, nested: bool) -> tuple[dict[Held, str], set[s
     elif not any(node.scope for node in nodes):
         _frames_from_weights(nodes)
     _merge_repeated_calls(nodes)
+    hoist_shared(graph)
+    _split_repeated_calls(nodes)
     called = {"", *(frame.path for frame in _members(nodes))}
     paths = _take_own_frames(nodes)
     _dissolve_misfits(nodes, paths)
@@ -48,18 +49,14 @@ def settle_frames(graph: Graph, *, nested: bool) -> tuple[dict[Held, str], set[s
     every = {*paths.values(), *(frame.path for node in nodes for frame in node.scope)}
     holders = {path.rpartition(".")[0] for path in every if _is_item(path)}
     inside = _members(nodes)
-    _dissolve(nodes, lambda frame: frame.path in holders and not _is_item(frame.path))
+    again = {frame.path for frame in inside if frame.call}
+    _dissolve(nodes, lambda frame: frame.path in holders - again and not _is_item(frame.path))
     _dissolve(nodes, lambda frame: _is_slight(frame, inside[frame]))
     _name_classes(nodes)
     return _placed(nodes, paths), holders & called
 
 
-def common_scope(scopes: Sequence[Scope]) -> Scope:
-    shared = itertools.takewhile(lambda frames: len({*frames}) == 1, zip(*scopes))
-    return tuple(frames[0] for frames in shared)
-
-
-def frames_of(path: str) -> Scope:
+def _frames_of(path: str) -> Scope:
     """The calls around a module with this dotted path. A list of modules is never called."""
     parts = path.split(".") if path else []
     ends = [end for end in range(1, len(parts) + 1) if not "".join(parts[end : end + 1]).isdigit()]
@@ -102,7 +99,7 @@ def _stated_path(layer: Held) -> str:
 def _frames_from_weights(nodes: Sequence[Node]) -> None:
     """What lies between two layers ends the outermost block that only the first one is in."""
     stated = [
-        (at, frames_of(path))
+        (at, _frames_of(path))
         for at, node in enumerate(nodes)
         if node.op == "layer" and (path := _stated_path(node.args["held"]))
     ]
@@ -134,15 +131,29 @@ def _merge_repeated_calls(nodes: Sequence[Node]) -> None:
         node.scope = tuple(scope)
 
 
+def _split_repeated_calls(nodes: Sequence[Node]) -> None:
+    """Other exporters give all calls of a module one name. Then its layers come round again."""
+    for depth in range(max((len(node.scope) for node in nodes), default=0)):
+        for frame, inside in _members(nodes).items():
+            if inside[0].scope[depth : depth + 1] != (frame,) or not any(map(_stores, inside)):
+                continue
+            steps = [(node.op, *_stores(node)) for node in inside]
+            periods = (n for n in range(1, len(steps) + 1) if len(steps) % n == 0)
+            period = next(n for n in periods if steps[n:] == steps[:-n])
+            for at, node in enumerate(inside[period:], period):
+                later = (replace(x, call=f"{x.call}@{at // period}") for x in node.scope[depth:])
+                node.scope = (*node.scope[:depth], *later)
+
+
 def _take_own_frames(nodes: Sequence[Node]) -> dict[Held, str]:
     """A frame that is no more than a layer gives it its path, and is gone."""
     paths: dict[Held, str] = {}
-    taken = set()
+    taken, links = set(), dict[Any, Held]()
     for frame, inside in _members(nodes).items():
         if any(node.scope[-1] != frame for node in inside):
             continue
         if len(inside) == 1 and _is_item(frame.path):
-            _as_link(inside[0])
+            _as_link(inside[0], links)
         layers = [node.args["held"] for node in inside if node.op == "layer"]
         stacked = all("cell" in layer.attributes for layer in layers)
         named_inside = any(_stated_path(x).startswith(f"{frame.path}.") for x in layers)
@@ -156,11 +167,14 @@ def _take_own_frames(nodes: Sequence[Node]) -> dict[Held, str]:
     return paths
 
 
-def _as_link(node: Node) -> None:
+def _as_link(node: Node, links: dict[Any, Held]) -> None:
     """An op that is an item of a list becomes a layer, so that the list can be a chain."""
     if node.op in _CHAIN_LINKS.split() and not sizes_in(node.args):
-        attributes = {name: node.args[name] for name in DEFINITIONS[node.op].attribute_names}
-        node.become("layer", held=Held(node.op, attributes), inputs=node.operands)
+        attributes = {name: value for name, value in node.args.items() if name != "x"}
+        key = node.scope[-1].path, node.op, repr(attributes)
+        node.become(
+            "layer", held=links.setdefault(key, Held(node.op, attributes)), inputs=node.operands
+        )
 
 
 def _dissolve_misfits(nodes: Sequence[Node], paths: dict[Held, str]) -> None:

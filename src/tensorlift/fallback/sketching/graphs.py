@@ -27,9 +27,11 @@ class Control:
     """For each body, the first tensor that has each free size."""
 
 
-def add_control(control: Control, operands: Sequence[Any], results: list[TensorType]) -> list[Node]:
-    """Each body is called with its own inputs, and then with all that the bodies capture."""
-    args = {"control": control, "operands": [*operands], "captured": captures(control)}
+def add_control(
+    control: Control, state: Sequence[Node], results: list[TensorType], given: Sequence[Any]
+) -> list[Node]:
+    """It is called with its `state`, all that its bodies capture, and what else it is `given`."""
+    args = {"control": control, "state": [*state], "captured": captures(control), "given": [*given]}
     made = builder().add("control", args, results[0] if len(results) == 1 else results)
     return made if isinstance(made, list) else [made]
 
@@ -83,7 +85,11 @@ def users_in(graph: Graph) -> dict[Node, list[Node | None]]:
     users: dict[Node, list[Node | None]] = defaultdict(list)
     for inner in graphs_in(graph):
         for node in inner.nodes:
-            direct = [*nodes_in(node.args["operands"])] if node.op == "control" else node.operands
+            direct = (
+                [*nodes_in([node.args["state"], node.args["given"]])]
+                if node.op == "control"
+                else node.operands
+            )
             for operand in direct:
                 users[operand].append(node)
                 if operand.op == "view":

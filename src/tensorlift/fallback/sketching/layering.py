@@ -73,7 +73,9 @@ def gather_layers(graph: Graph) -> None:
         own = {*inner.nodes}
         for node in inner.nodes:
             if proposal := _proposed(node, users, own.__contains__):
-                groups[number, _signature(proposal.layer)].append(proposal)
+                # A layer without weights is shared with none but the other calls of its module.
+                place = number if proposal.layer.weights else (number, node.scope)
+                groups[place, _signature(proposal.layer)].append(proposal)
     for group in groups.values():
         shared = _shared_weight(group, users)
         if shared and "weights" in group[0].covered[0].args:

@@ -47,7 +47,7 @@ def _is_new_axis(x: Node, axis: int) -> bool:
 @rewrites(*_RESHAPES)
 def _reshaped_once(x: Node, *, op: str, kind: TensorType, **attributes: Any) -> Any:
     inner = x
-    while inner.shape != kind.shape and inner.op in _RESHAPES:
+    while inner.shape != kind.shape and _keeps_order(inner):
         inner = inner.args["x"]
     if inner.shape == kind.shape:
         return inner
@@ -59,6 +59,27 @@ def _reshaped_once(x: Node, *, op: str, kind: TensorType, **attributes: Any) -> 
         axes = sorted([*new, *(old[axis] for axis in _axes(x.args["axis"]))])
         return emit.expand_dims(x.args["x"], axis=tuple(axes))
     return None
+
+
+def _keeps_order(x: Node) -> bool:
+    """Whether `x` has its elements in the order of its operand's."""
+    if x.op != "transpose":
+        return x.op in _RESHAPES
+    moved = [axis for axis, size in zip(x.args["perm"], x.shape) if size != 1]
+    return moved == sorted(moved)
+
+
+@rewrites("reshape")
+def _reshaped_before_turning(x: Node, *, shape: Any, kind: TensorType) -> Any:
+    """Two reshapes of the last axes are one, if only the first axes are moved between them."""
+    if x.op != "transpose" or x.args["x"].op != "reshape":
+        return None
+    inner, perm = x.args["x"], x.args["perm"]
+    count = 1 + max(axis for axis, source in enumerate(perm) if axis != source)
+    if kind.shape[:count] != x.shape[:count]:
+        return None
+    inner = emit.reshape(inner, shape=(*inner.shape[:count], *kind.shape[count:]))
+    return emit.transpose(inner, perm=(*perm[:count], *range(count, len(kind.shape))))
 
 
 def _axes(axis: Any) -> tuple[int, ...]:
@@ -98,6 +119,11 @@ def _indexed(x: Node, entries: tuple[Any, ...], *, kind: TensorType) -> Any:
         return x
     if entries[-1] == WHOLE and ... not in entries:
         return emit.index(x, entries[:-1])
+    spelled = (*[WHOLE] * (len(x.shape) - 1), entries[1]) if entries[0] is ... else entries
+    if x.op in ("expand_dims", "stack") and spelled[:-1] == (WHOLE,) * (len(spelled) - 1):
+        parts = x.args["parts"] if x.op == "stack" else [x.args["x"]]
+        if isinstance(spelled[-1], int) and x.args["axis"] == len(spelled) - 1:
+            return parts[spelled[-1]]
     if len(entries) == len(x.shape) > 2 and all(entry == WHOLE for entry in entries[:-1]):
         return emit.index(x, (..., entries[-1]))
     plain = all(isinstance(entry, slice | int) for entry in entries)
@@ -110,8 +136,6 @@ def _indexed(x: Node, entries: tuple[Any, ...], *, kind: TensorType) -> Any:
     # A step of a sequence, which an exporter has turned to have its steps first.
     if plain and x.op == "transpose" and x.args["perm"] == (1, 0, 2) and len(entries) == 1:
         return emit.index(x.args["x"], (WHOLE, *entries)) if isinstance(entries[0], int) else None
-    if plain and x.op == "expand_dims" and entries == (*[WHOLE] * (len(entries) - 1), 0):
-        return x.args["x"] if x.args["axis"] == len(entries) - 1 else None
     return None
 
 

@@ -95,7 +95,7 @@ def _cutter(graph: Graph, nested: bool) -> Cutter:
             prefix = f"{node.scope[-1].path}." if node.scope else ""
             path = templates.unused_name(prefix + node.args["control"].kind.lower(), taken)
             taken.add(path)
-            inputs = [*node.args["operands"], *node.args["captured"]]
+            inputs = [*node.args["state"], *node.args["captured"], *node.args["given"]]
             node.become("layer", layer=_control_block(node, path), inputs=inputs, **parts)
     for node in (*graph.inputs, *graph.nodes):
         node.args, node.shape = map_values(_as_symbol, (node.args, node.shape))

@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorlift.frameworks.lineage import Lineage
 from tensorlift.frameworks.onnx.runner import NO_TRAINING
-from tensorlift.frameworks.onnx.runner_common import common_layers
+from tensorlift.frameworks.onnx.runner_common import GATES, common_layers
 from tensorlift.frameworks.onnx.runner_live import Model, Weight, pinned_draws
 from tensorlift.frameworks.running import (
     Draw,
@@ -45,7 +45,7 @@ def describe(model: Model) -> dict[str, WeightInfo]:
         found = [_role(weight, *use) for use in uses]
         # A table that is tied to an output layer still bounds the ids.
         role, fan_in = min(found, key=lambda x: x[0] != "embedding", default=("fixed", 1))
-        looks_fixed = role == "vector" and not stated and _is_constant(weight)
+        looks_fixed = role == "vector" and not stated and _is_constant(weight, uses)
         if stated == "fixed" or name in model.constants or looks_fixed:
             role = "fixed"
         node = next((node for node, _, _ in uses if node in layers), None)
@@ -137,9 +137,10 @@ def _role(weight: Weight, node: Any, position: int, transposed: bool) -> tuple[R
     return "fixed" if position >= _SETTINGS.get(node.op_type, math.inf) else "vector", 1
 
 
-def _is_constant(weight: Weight) -> bool:
+def _is_constant(weight: Weight, uses: list[tuple[Any, int, bool]]) -> bool:
     """Exporters store the numbers of formulas and their masks among the weights."""
     values = weight.read()
-    if values.ndim > 1 and values.any() and not values.all() and np.isin(values, (0, 1)).all():
+    is_matrix = values.size not in values.shape and not any(x.op_type in GATES for x, *_ in uses)
+    if is_matrix and values.any() and not values.all() and np.isin(values, (0, 1)).all():
         return True
     return not weight.shape or not (np.abs(values) < 1e30).all()

@@ -35,16 +35,25 @@ class Tensor:
         self.shape, self.dtype = tuple(shape), dtype
 
     def __bool__(self) -> bool:
-        """Yes and no in turn, so that a few runs go through every branch."""
-        questions, asker = current_run.get().questions, sys._getframe(1).f_locals["self"]
-        questions[asker] += 1
-        return questions[asker] % 2 == 1
+        return _answer(sys._getframe(1).f_locals["self"])
 
     def __int__(self) -> int:
         return 2
 
     def __getitem__(self, entries: Any) -> Any:
         return apply(ops.index, self, entries)
+
+
+def either(condition: Any) -> bool:
+    """Stands for `condition`, also where that is plain Python and the example would settle it."""
+    return _answer(sys._getframe(1).f_locals["self"])
+
+
+def _answer(asker: Module) -> bool:
+    """Yes and no in turn, so that a few runs go through every branch."""
+    questions = current_run.get().questions
+    questions[asker] += 1
+    return questions[asker] % 2 == 1
 
 
 def apply(definition: Definition, /, *operands: Any, **attributes: Any) -> Any:

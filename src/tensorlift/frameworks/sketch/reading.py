@@ -35,6 +35,7 @@ for _name, _definition in DEFINITIONS.items():
     reads(getattr(layers, _name))(_definition.layer)
 
 DIALECT.tensor_attributes("shape")(ops.shape_of)
+reads(nn.either)(lambda condition: condition)
 reads(nn.ModuleList)(as_list)
 reads(nn.Sequential)(lambda *items: NewChain([*map(to_node, items)]))
 reads(nn.Buffer)(lambda like: NewVariable(to_node(like), "buffer"))

@@ -37,6 +37,7 @@ class GraphReader:
 
     def __init__(self, model: Any, weights: Collection[str]) -> None:
         self._opset = model.opset_imports[""]
+        self._producer = model.producer_name
         self._weights = weights
         self._values: dict[Any, Node] = {}
 
@@ -44,7 +45,7 @@ class GraphReader:
         """Emits the graph's nodes, and returns its outputs."""
         given = [value for value in graph.inputs if not value.is_initializer()]
         self._values.update(zip(given, inputs, strict=True))
-        for node, scope in zip(graph, scopes_of([*graph])):
+        for node, scope in zip(graph, scopes_of([*graph], self._producer)):
             builder().scope = scope if scoped else ()
             try:
                 self._values.update(zip(node.outputs, self._results(node)))

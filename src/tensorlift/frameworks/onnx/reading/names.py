@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorlift.fallback.nodes import Frame
-from tensorlift.fallback.sketching.framing import Scope, common_scope
+from tensorlift.fallback.sketching.hoisting import Scope, common_scope
 
 _GENERATED = re.compile(r"(onnx::|val_|const(ant)?(_|$)|\d|/|_v_|ortshared).*|.*:\d+|.*__\d+", re.I)
 _LATER_CALL = re.compile(r"(?<![^.]\d)(?<=\d)_\d+$")
@@ -28,8 +28,10 @@ def short_name(name: str) -> str | None:
     return last if last.isidentifier() and not is_generated(name) else None
 
 
-def scopes_of(nodes: Sequence[Any]) -> list[Scope]:
+def scopes_of(nodes: Sequence[Any], producer: str) -> list[Scope]:
     """A node that tells nothing, as one that an optimizer added, is where its neighbours are."""
+    if producer == "tensorlift":
+        return _from_own_names(nodes)
     stated = [_from_metadata(node) for node in nodes]
     if all(scope is None for scope in stated):
         stated = _from_names([node.name or "" for node in nodes])
@@ -52,6 +54,25 @@ def _from_metadata(node: Any) -> Scope | None:
             for path, kind in zip(paths, classes)
         )
     return None
+
+
+def _from_own_names(nodes: Sequence[Any]) -> list[Scope]:
+    """`encoder.0/scores` is a variable of a module, and `encoder.0` is that module's result."""
+    names = [node.name or "" for node in nodes]
+    stored = (x.name for node in nodes for x in node.inputs if x and x.is_initializer())
+    paths = [name.rpartition("/")[0] for name in names] + [x.rpartition(".")[0] for x in stored]
+    modules = {frame.path for path in paths for frame in _around(path)}
+    scopes = []
+    for name in names:
+        path = name.partition("/")[0]
+        path = path if path in modules else re.sub(r"_\d+$", "", path)
+        scopes.append(_around(path) if path in modules or "." in path else ())
+    return scopes
+
+
+def _around(path: str) -> Scope:
+    parts = _UNNAMEABLE.sub("_", path).split(".") if path else []
+    return tuple(Frame(".".join(parts[:end]), "", "") for end in range(1, len(parts) + 1))
 
 
 def _from_names(names: Sequence[str]) -> list[Scope | None]:

@@ -66,13 +66,11 @@ def _recurrent(
         if lengths:
             y = emit.unpack_steps(y, batch_first=True, value=0.0, length=steps)[0]
     y = emit.flip(y, axis=1) if direction == "reverse" else y
-    if not layout:
-        y = emit.transpose(y, perm=_SWAP)
     if count == 1:
-        y = emit.expand_dims(y, axis=2 if layout else 1)
+        y = emit.expand_dims(y if layout else emit.transpose(y, perm=_SWAP), axis=1 + layout)
     else:
-        y = emit.reshape(y, shape=(*y.shape[:2], count, units))
-        y = y if layout else emit.transpose(y, perm=(0, 2, 1, 3))
+        y = emit.reshape(y, shape=(batch, steps, count, units))
+        y = y if layout else emit.transpose(y, perm=(1, 2, 0, 3))
     return y, *(_turned(part, layout) for part in (final if cell == "lstm" else [final]))
 
 

@@ -40,7 +40,8 @@ def _padding(x: Node, auto_pad: str, pads: Any, spans: Any, strides: Any) -> Pai
     """`"same"`, or the cells before and after each axis."""
     require("auto_pad", auto_pad, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
     if auto_pad == "SAME_UPPER":
-        return "same"
+        pairs = _same(x, spans, strides)
+        return pairs if pairs and _is_even(pairs) else "same"
     if auto_pad == "SAME_LOWER":
         pairs = _same(x, spans, strides, lower=True)
         if pairs is None:
@@ -155,9 +156,11 @@ def _pool(
         padding = short([before for before, _ in padding])
     settings = {"rank": rank, "kernel": short(kernel_shape), "stride": short(strides)}
     settings |= {"padding": padding, "ceil_mode": bool(ceil_mode), "channels_last": False}
-    if is_max:
-        return emit.max_pool(x, **settings)
-    return emit.average_pool(x, **settings, count_padding=bool(count_include_pad) or padding == 0)
+    name = "max_pool" if is_max else "average_pool"
+    settings |= {} if is_max else {"count_padding": bool(count_include_pad) or padding == 0}
+    if padding == "same":  # PyTorch needs a layer for it.
+        return layer(name, x, {}, **settings)
+    return getattr(emit, name)(x, **settings)
 
 
 reads("MaxPool")(functools.partial(_pool, True))
