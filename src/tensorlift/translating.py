@@ -118,6 +118,7 @@ class Job:
                 site: {rank for layer in ids for rank in self.recorder.ranks.get(layer, ())}
                 for site, ids in sites.items()
             }
+            program.mapped = self.dialect.is_mapped(self.model, self.inputs)
             remove_dead_code(program.tree)
             inline_settings(program)
             for opener in self.dialect.openers:

@@ -13,7 +13,7 @@ from tensorlift.errors import MissingFrameworkError
 from tensorlift.frameworks.running import FunctionRunner, GraphRunner, ModelProbes, ModelRunner
 
 # Keras first: on its PyTorch backend, each of its layers is a PyTorch module too.
-MODEL_FRAMEWORKS = ("keras", "torch", "flax", "linen", "onnx")
+MODEL_FRAMEWORKS = ("keras", "torch", "flax", "linen", "equinox", "onnx")
 FUNCTION_FRAMEWORKS = ("jax", "numpy", "torch", "keras", "tensorflow")
 GRAPH_FRAMEWORKS = ("onnx",)
 """Those whose model is a file with a graph. It has no code, does not train, and nests nothing."""
@@ -99,6 +99,7 @@ def model_probes(framework: str) -> ModelProbes:
 
 
 def function_runner(framework: str) -> FunctionRunner:
+    framework = "jax" if framework in ("flax", "linen", "equinox") else framework
     return cast(FunctionRunner, _import(framework, "runner_functions"))
 
 

@@ -100,6 +100,10 @@ class Dialect:
     """The plain data that stands for one of the framework's values, if there is any."""
     creation: Callable[[Any], Any] = lambda value: None
     """The variable that a call has made, where its result is only a tensor."""
+    variables_at: Callable[[Any, str], list[Any]] | None = None
+    """The variables in an attribute of a layer, where they are plain tensors."""
+    is_mapped: Callable[[Any, Sequence[TensorType]], bool] = lambda model, inputs: False
+    """Whether the model takes one example, and was run on each row of these inputs."""
     lasting: Callable[[Any, Sequence[Any]], list[Any]] = lambda model, made: [*made]
     """The model's own layers for what one place has made, where each call makes them anew."""
 

@@ -12,6 +12,7 @@ import types
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -26,6 +27,17 @@ from tensorlift.pivot.statements import blocks, evaluate
 
 _HOOK = "__tensorlift_record__"
 _LONGEST_SEQUENCE = 256
+_paused: ContextVar[bool] = ContextVar("paused", default=False)
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """For a runner's trial call, which is no evidence of how the model is used."""
+    token = _paused.set(True)
+    try:
+        yield
+    finally:
+        _paused.reset(token)
 
 
 @dataclass(frozen=True)
@@ -98,11 +110,15 @@ class Recorder:
 
     def notice_call(self, layer: Any, inputs: Any, _outputs: Any) -> None:
         """For the framework's hook, as no code of the user's calls a layer inside a chain."""
+        if _paused.get():
+            return
         self.called.add(id(layer))
         self.ranks[id(layer)].update(x.ndim for x in inputs[:1])
 
     def _record(self, index: int | str, value: Any) -> Any:
         """`index` is that of a node, or the name of a variable that has just been assigned."""
+        if _paused.get():
+            return value
         if isinstance(index, str):
             self.changes.bind((id(sys._getframe(1)), index), value)
             return value

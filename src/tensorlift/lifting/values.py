@@ -66,6 +66,11 @@ class LibraryValues:
                 self._direct.add(origin)
                 self._claimed[node] = origin
         match result:
+            case ast.Assign([ast.Attribute(owner, name)]) if self._dialect.variables_at and any(
+                isinstance(node, NewVariable) for node in ast.walk(result)
+            ):
+                found = (self._dialect.variables_at(x, name) for x in info(owner).observed)
+                self._buffers[origin] = [variable for held in found for variable in held]
             case ast.Assign(
                 [ast.Attribute(owner, name)],
                 NewVariable() | ast.IfExp(body=NewVariable()) | ast.IfExp(orelse=NewVariable()),

@@ -108,6 +108,8 @@ class Program:
     """The sites of the layers that the example never calls."""
     input_ranks: dict[Hashable, set[int]] = field(default_factory=dict)
     """By site, the ranks of the inputs that its layers were seen to get."""
+    mapped: bool = False
+    """Whether the model's code is written for one row of the inputs."""
 
     @property
     def entry_definition(self) -> ast.ClassDef | ast.FunctionDef:

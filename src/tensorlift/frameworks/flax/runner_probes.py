@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,20 +16,13 @@ from flax.nnx.nn import attention
 from tensorlift.frameworks.flax import runner
 from tensorlift.frameworks.flax.runner_common import CELLS, NORMS, common_layers, innermost_layers
 from tensorlift.frameworks.jax.runner_compiling import (
-    arrays_in,
     compiled_where_possible,
     deciding,
-    eagerly,
-    is_traced,
     to_tensor,
     weighted_sum,
 )
-from tensorlift.frameworks.jax.runner_random import (
-    SAMPLERS,
-    drawing_cheaply,
-    pinned_samplers,
-    unmarked,
-)
+from tensorlift.frameworks.jax.runner_observing import observing_calls, observing_construction
+from tensorlift.frameworks.jax.runner_random import SAMPLERS, pinned_samplers, unmarked
 from tensorlift.frameworks.lineage import Lineage
 from tensorlift.frameworks.running import (
     Draw,
@@ -109,49 +101,12 @@ def penalty(model: Any) -> float:
 def observing(
     model: Any, observer: LayerObserver, lineage: Lineage | None = None
 ) -> Iterator[None]:
-    watched = {id(layer): layer for layer in innermost_layers(model)}
-
-    def observed(kind: type) -> Callable[..., Any]:
-        original = kind.__call__
-
-        @functools.wraps(original)
-        def call(self: Any, *args: Any, **keywords: Any) -> Any:
-            output = original(self, *args, **keywords)
-            inputs, outputs = arrays_in(args or keywords), arrays_in(output)
-            # A layer's own class reports it, and no base that this hands the call on to.
-            if id(self) in watched and type(self) is kind:
-                seen = [[*map(np.asarray, concrete(arrays))] for arrays in (inputs, outputs)]
-                if lineage and seen[1]:
-                    lineage.layer(lineage.sources(inputs), outputs)
-                observer(self, *seen)
-            return output
-
-        return call
-
-    with ExitStack() as stack:
-        stack.enter_context(eagerly())
-        stack.enter_context(deciding(nnx))
-        for kind in {type(layer) for layer in watched.values()}:
-            stack.enter_context(replaced(kind, "__call__", observed(kind)))
+    with observing_calls(innermost_layers(model), observer, lineage), deciding(nnx):
         yield
 
 
-@contextmanager
-def constructing(observer: Callable[[Any], None]) -> Iterator[None]:
-    """A module need not call its base's constructor, so its class's own call is watched.
-
-    What is built here gets its weights from elsewhere, so the fresh ones need not follow the seed.
-    """
-    maker: Any = type(nnx.Module)
-    original = maker.__call__
-
-    def make(kind: type, /, *args: Any, **keywords: Any) -> Any:
-        layer = original(kind, *args, **keywords)
-        observer(layer)
-        return layer
-
-    with replaced(maker, "__call__", make), drawing_cheaply():
-        yield
+def constructing(observer: Callable[[Any], None]) -> Any:
+    return observing_construction(nnx.Module, observer)
 
 
 @contextmanager
@@ -204,12 +159,6 @@ def double_precision(model: Any) -> Iterator[None]:
                 if (dtype := vars(layer).get(name)) is not None and dtype == jnp.float32:
                     stack.enter_context(replaced(layer, name, jnp.float64))
         yield
-
-
-def concrete(arrays: Sequence[Any]) -> list[Any]:
-    """Inside a transformation, a layer is seen to run, but its tensors have no values."""
-    keys = jax.dtypes.prng_key
-    return [x for x in arrays if not is_traced(x) and not jnp.issubdtype(x.dtype, keys)]
 
 
 def _role(layer: Any, attribute: str, weight: Any) -> tuple[Role, int]:

@@ -120,3 +120,9 @@ def to_tensor(array: Any, dtype: Any = None) -> Any:
 
 def arrays_in(tree: Any) -> list[Any]:
     return [leaf for leaf in trees.leaves(tree) if isinstance(leaf, jax.Array)]
+
+
+def concrete(arrays: Sequence[Any]) -> list[Any]:
+    """Inside a transformation, a layer is seen to run, but its tensors have no values."""
+    keys = jax.dtypes.prng_key
+    return [x for x in arrays if not is_traced(x) and not jnp.issubdtype(x.dtype, keys)]

@@ -13,10 +13,11 @@ import numpy as np
 from flax import linen
 from flax.linen import attention
 
-from tensorlift.frameworks.flax.runner_probes import concrete, penalty
+from tensorlift.frameworks.flax.runner_probes import penalty
 from tensorlift.frameworks.jax.runner_compiling import (
     arrays_in,
     compiled_where_possible,
+    concrete,
     eagerly,
     to_tensor,
     weighted_sum,

@@ -53,6 +53,7 @@ def flax_dialect(library: Any, read_modes: Callable[[Program], None], **fields: 
         **fields,
     )
     dialect.openers += [
+        steps.name_repeated_operands,
         read_modes,
         recurrent.read_recurrences,
         attention.keep_empty_rows,

@@ -3,18 +3,51 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
+from typing import Any
 
 from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.flax.reading.layers import LAST, SHARED_AXES
 from tensorlift.passes.references import References
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import Code, is_static, to_node
+from tensorlift.pivot.code import Code, fingerprint, is_static, to_node
 from tensorlift.pivot.definitions import attributes_of
 from tensorlift.pivot.evidence import is_tensor
 from tensorlift.pivot.info import clone, info, inherit, placed
 from tensorlift.pivot.models import Program
 from tensorlift.pivot.nodes import Apply, NewLayer, Op
-from tensorlift.pivot.scopes import Function
+from tensorlift.pivot.scopes import Comprehension, Function
+from tensorlift.pivot.statements import assign, bound_names, fresh_name, read_names
+
+_LAZY = ast.IfExp | ast.BoolOp | ast.Lambda | Comprehension
+
+
+def name_repeated_operands(program: Program) -> None:
+    """A rule may use an operand twice, as attention does. Its layers still have to run once."""
+    while _name_one_operand(References(program)):
+        pass
+
+
+def _name_one_operand(references: References) -> bool:
+    twins: dict[Any, list[ast.AST]] = defaultdict(list)
+    for node in references.nodes:
+        if isinstance(node, Apply | Op | ast.Call) and info(node).observed and is_tensor(node):
+            twins[references.statement(node), info(node).origin, fingerprint(node)].append(node)
+    for (statement, _, _), nodes in twins.items():
+        chains = [[*references.ancestors(node)] for node in nodes]
+        above = [outer for outer in chains[0] if all(outer in chain for chain in chains)]
+        between = above[1 : above.index(statement)]
+        always = not any(isinstance(outer, _LAZY) for outer in between)
+        if len(nodes) > 1 and always and not isinstance(statement, ast.While):
+            function = references.function(statement) or references.tree
+            name = fresh_name("inputs", bound_names(function) | read_names(function))
+            made = placed(assign(name, nodes[0]), statement)
+            info(made).observed = info(statement).observed
+            for node in nodes:
+                references.replace(node, inherit(ast.Name(name, ast.Load()), node))
+            references.insert_before(statement, made)
+            return True
+    return False
 
 
 def wrap_chained_functions(program: Program) -> None:

@@ -14,9 +14,12 @@ from typing import Any
 from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.jax.lifting.table import Static, is_key, is_one_of
 from tensorlift.lifting.rules import drop_statements
+from tensorlift.pivot import ops
 from tensorlift.pivot.code import from_node, to_node, variable
 from tensorlift.pivot.info import clone, info, inherit, placed
 from tensorlift.pivot.models import Training
+from tensorlift.pivot.nodes import Op
+from tensorlift.pivot.notes import note, translating
 from tensorlift.pivot.scopes import Function, Scopes, all_parameters
 from tensorlift.pivot.signatures import remove_parameter
 
@@ -45,7 +48,7 @@ def is_key_name(name: str | None) -> bool:
 def _leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, tuple | list):
         yield from (leaf for item in value for leaf in _leaves(item))
-    elif value is not None:
+    elif value is not None and not isinstance(value, Iterator):  # That tells nothing either.
         yield value
 
 
@@ -73,6 +76,16 @@ class _Keys:
         rest = tuple(self.removed_from(item) for item in value if not self.only_keys(item))
         return rest[0] if len(rest) == 1 else rest
 
+    def shares_key(self, mapped: Op) -> bool:
+        """Whether a map reads a key, and has none among the arguments that it slices."""
+        parts = [*ast.walk(mapped)]
+        callees = (self.scopes.binders(part) for part in parts if isinstance(part, ast.Name))
+        local = [
+            b for found in callees for b in found if self.scopes.function(b) and _is_function(b)
+        ]
+        read = self.found.intersection([*parts, *(n for inner in local for n in ast.walk(inner))])
+        return bool(read) and not any(isinstance(part, Op) for part in read)
+
     def _is_key(self, node: ast.AST) -> bool:
         if node in self._asking:
             return False
@@ -99,6 +112,8 @@ class _Keys:
                 return is_one_of(maker, *_MAKERS) or any(maker is g for g in self.generators)
             case ast.Subscript(inner) | ast.Starred(inner):
                 return self._is_key(inner)
+            case Op(definition=ops.example_of, operands=[inner]):
+                return self._is_key(inner)
             case ast.IfExp(_, first, second):
                 return self._is_key(first) or self._is_key(second)
             case ast.Tuple(items) | ast.List(items):
@@ -116,7 +131,9 @@ class _Keys:
         # Attention has a `key` too, which is an array somewhere in its function.
         namesakes = (use for use in ast.walk(function) if getattr(use, "id", None) == name)
         arrays = any(self.holds_more(info(use).observed) for use in namesakes)
-        return is_key_name(name) and not arrays and not self._is_computed(binder, source)
+        passed = (self.scopes.parents[use] for use in self.scopes.uses(binder))
+        names = [name, *(entry.arg for entry in passed if isinstance(entry, ast.keyword))]
+        return any(map(is_key_name, names)) and not arrays and not self._is_computed(binder, source)
 
     def _is_computed(self, binder: ast.AST, source: ast.expr | None) -> bool:
         """Whether code that never ran treats a variable as something other than a key."""
@@ -168,6 +185,10 @@ class _Keys:
                     return _less(total, len(self.scopes.parents[holder].elts) - 1)  # type: ignore[attr-defined]
                 return total if isinstance(holder, ast.Assign) else None
         return None
+
+
+def _is_function(node: ast.AST) -> bool:
+    return isinstance(node, ast.FunctionDef)
 
 
 def _less(total: Any, amount: int) -> Any:
@@ -252,6 +273,13 @@ class _Removal(ast.NodeTransformer):
             if keyword.value not in self.found
             and not (is_key_name(keyword.arg) and from_node(keyword.value) is None)
         ]
+        return self.generic_visit(node)
+
+    def visit_Op(self, node: Op) -> ast.AST:
+        if node.definition is ops.for_examples and self.keys.shares_key(node):
+            with translating(info(node).origin):
+                message = "the examples share one key here; the target draws for each of them"
+                note("declared", "dropout-mask", message)
         return self.generic_visit(node)
 
     def visit_Tuple(self, node: ast.Tuple) -> ast.AST:

@@ -44,6 +44,14 @@ def padded_average_pool(
     )
 
 
+def zero_padded_average_pool(x: Any, kernel: Any, stride: Any) -> Any:
+    """Average pooling with "same" padding, whose zeros count."""
+    sizes = zip(ops.shape(x)[1:-1], kernel, stride)
+    totals = [max(window - 1 - (size - 1) % step, 0) for size, window, step in sizes]
+    amounts = [(0, 0), *((total // 2, total - total // 2) for total in totals), (0, 0)]
+    return ops.average_pool(ops.pad(x, amounts), kernel, stride)
+
+
 def resample(x: Any, size: Any, method: str, align_corners: bool = False, scale: Any = None) -> Any:
     """Resizes each spatial axis by "floor", "nearest", "linear" or "cubic" (a = -0.75) sampling."""
     for axis, new in enumerate(size, start=1):

@@ -179,7 +179,9 @@ def _pool(
             unless(padding, "valid") if was(padding, str) else OMIT,
         )
         if mode is not OMIT and counting.get("count_padding", False):
-            return NotImplemented
+            if not same(padding, "same"):
+                return NotImplemented
+            return helpers.zero_padded_average_pool(x, entries(kernel, rank), entries(stride, rank))
         # The JAX backend does not default the strides to the window.
         return pool(x, compact(kernel), strides=compact(stride), padding=mode)
     return getattr(helpers, f"padded_{name}")(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorlift.frameworks.torch.writing import layers  # noqa: F401
-from tensorlift.frameworks.torch.writing.names import writes, writes_layer
+from tensorlift.frameworks.torch.writing.names import torch, writes, writes_layer
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import Helpers
 from tensorlift.printing.models import tune_layers
@@ -35,4 +35,7 @@ tune_layers(writes_layer, _tuned)
 
 @writes(ops.initial_weight)
 def _initial(*, shape: Any, initializer: Any) -> Any:
+    match initializer:
+        case ("random_normal", mean, deviation):
+            return torch.normal(mean, deviation, shape)
     return helpers.initial(shape, initializer)
