@@ -29,7 +29,11 @@ def named_shapes(
 ) -> list[NamedShape]:
     """The shape of each input, with a name for each size that `run` lets vary."""
     left = [(at, axis) for at, array in enumerate(example) for axis in range(array.ndim)]
-    results = trees.leaves(run([*example]))
+    given, results = example, trees.leaves(run([*example]))
+    rows = [(at, 0) for at, array in enumerate(example) if array.shape[:1] == (1,)]
+    if len(rows) > 1 and _accepts(run, example, results, rows, 2):  # One row goes with any batch.
+        example = _resized(example, rows, 2)
+        results = trees.leaves(run(example))
     groups: list[tuple[Axis, ...]] = []
     while left:
         first = left.pop(0)
@@ -43,7 +47,7 @@ def named_shapes(
     names = _names(groups, example)
     return [
         tuple(names.get((at, axis), size) for axis, size in enumerate(array.shape))
-        for at, array in enumerate(example)
+        for at, array in enumerate(given)
     ]
 
 
@@ -64,8 +68,20 @@ def _groups(first: Axis, others: Sequence[Axis]) -> Iterator[tuple[Axis, ...]]:
 
 
 def _other_sizes(size: int) -> list[int]:
-    """A multiple suits strides and patches. A sequence may be at its longest already."""
-    return [2 * size, *([size // 2] if size > 1 else [])]
+    """A multiple suits strides and patches, but a sequence may be at its longest already.
+
+    A size of 1 would prove nothing, as it broadcasts.
+    """
+    return [2 * size, *([size // 2] if size > 3 else [])]
+
+
+def _resized(example: Sequence[np.ndarray], group: Sequence[Axis], size: int) -> list[np.ndarray]:
+    """Neighbours are repeated, so that lengths stay sorted and padding stays at the end."""
+    inputs = [*example]
+    for at, axis in group:
+        picks = np.arange(size) * inputs[at].shape[axis] // max(size, 1)
+        inputs[at] = np.take(inputs[at], picks, axis)
+    return inputs
 
 
 def _accepts(
@@ -75,13 +91,8 @@ def _accepts(
     group: Sequence[Axis],
     size: int,
 ) -> bool:
-    inputs = [*example]
-    for at, axis in group:
-        # Neighbours are repeated, so that lengths stay sorted and padding stays at the end.
-        picks = np.arange(size) * inputs[at].shape[axis] // max(size, 1)
-        inputs[at] = np.take(inputs[at], picks, axis)
     try:
-        found = trees.leaves(run(inputs))
+        found = trees.leaves(run(_resized(example, group, size)))
     except Exception:
         return False
     # `x.view(-1, 400)` takes a larger image too, by cutting it into more rows.

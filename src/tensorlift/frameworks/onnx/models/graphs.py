@@ -72,7 +72,8 @@ def _attempt(job: GraphJob, free: Collection[str]) -> WrittenGraph:
             evaluator.workshop.name_parts(model)
             drawn = [node for node in builder.frame.nodes if node.op_type.startswith(RANDOM_OPS)]
             evaluator.flow.inputs = inputs = _inputs(builder, job, free, model)
-            outputs = _outputs(model(*inputs), evaluator.flow.last_return)
+            result = model(*inputs)
+            outputs = _outputs(result, None if _is_chain(model) else evaluator.flow.last_return)
         except (Error, RecursionError):
             raise
         except Exception as error:
@@ -95,13 +96,15 @@ def _attempt(job: GraphJob, free: Collection[str]) -> WrittenGraph:
     return WrittenGraph(live, as_text(live), links, remarks, evaluator.flow.reached)
 
 
+def _is_chain(model: Any) -> bool:
+    return type(model).forward is Chain.forward
+
+
 def _inputs(builder: Builder, job: GraphJob, free: Collection[str], model: Any) -> list[Tensor]:
     sizes = {name: size_of(Symbol(name)) for name in free}
     listed = inspect.signature(model.forward).parameters.values()
     names = [entry.name for entry in listed if entry.kind <= entry.POSITIONAL_OR_KEYWORD]
-    if isinstance(model, Chain) and type(model).forward is Chain.forward:
-        names = []
-    names += ["input"] * len(job.inputs)
+    names = ([] if _is_chain(model) else names) + ["input"] * len(job.inputs)
     return [
         builder.input(name, [sizes.get(str(a), b) for a, b in zip(shape, kind.shape)], kind.dtype)
         for name, shape, kind in zip(names, job.shapes, job.inputs)
