@@ -20,8 +20,12 @@ EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 # Neither function names its framework, which only the file's imports tell.
 FILES = {
-    "torch": "import torch\n\ndef loss(w, x):\n    hidden = (x @ w).tanh()\n    return hidden.sum()\n",
-    "tensorflow": "import tensorflow as tf\n\ndef loss(w, x):\n    hidden = x @ w\n    return hidden[0]\n",
+    "torch": (
+        "import torch\n\ndef loss(w, x):\n    hidden = (x @ w).tanh()\n    return hidden.sum()\n"
+    ),
+    "tensorflow": (
+        "import tensorflow as tf\n\ndef loss(w, x):\n    hidden = x @ w\n    return hidden[0]\n"
+    ),
 }
 
 

@@ -35,8 +35,8 @@ page: it decompiles the programs of `tests/primitives/primitive_cases.py` and ve
 | no | Every program that uses it was refused, or failed verification |
 
 Some parameters of a supported primitive are refused, with the line and a way on. [NumPy as a
-target](numpy.md) and [PyTorch and TensorFlow as targets](to-torch-and-tensorflow.md) list those that
-only these refuse.
+target](numpy.md) and [PyTorch and TensorFlow as targets](to-torch-and-tensorflow.md) list those
+that only these refuse.
 """
 OWN_RULE = """\
 A program that needs one of these, or any other, is refused with the primitive's name and your

@@ -189,7 +189,7 @@ class _Loop:
         return names, step.body[:-1], step.body[-1].value  # type: ignore[attr-defined]
 
     def result_name(self) -> str | None:
-        """The new variable that the last carry goes to, which may as well hold it from the start."""
+        """The new variable that gets the last carry, and may as well hold it from the start."""
         targets = getattr(self.scopes.parents[self.node], "targets", [None])
         first = getattr(targets[0], "elts", targets)[0]
         scans = self.node.definition is ops.scan_steps
