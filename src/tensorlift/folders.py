@@ -12,6 +12,7 @@ from tensorlift import options
 from tensorlift.checking import parity
 from tensorlift.checking.report import FORMAT_VERSION
 from tensorlift.errors import SourceError
+from tensorlift.frameworks import installed
 from tensorlift.results import REPORT_FILE, model_file
 
 _AGAIN = "restore the file, or migrate again"
@@ -47,7 +48,7 @@ def open_folder(folder: Path) -> SavedFolder:
         content = json.loads(report.read_bytes())
         _require_known(report, content["format"], FORMAT_VERSION)
         name, source, target = (str(content[key]) for key in ("name", "source", "target"))
-        if not {source, target} <= {*options.MODEL_TARGETS}:
+        if source not in installed.MODEL_FRAMEWORKS or target not in options.MODEL_TARGETS:
             raise ValueError(f"it is about {source} and {target}")
         recipe = _recipe(folder, content["recipe"])
     except (OSError, ValueError, SyntaxError, KeyError, TypeError) as error:

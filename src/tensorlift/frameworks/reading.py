@@ -105,7 +105,8 @@ def read_traced(
         raise UsageError(f"a {type(function).__name__} is not a function")
     names = arguments.argument_names(function, len(args))
     declared = arguments.static_positions(static_argnums, len(args))
-    static, floats = {*declared}, set()
+    static = {*declared}
+    floats: set[int] = set()
     for position, leaves in enumerate(map(trees.leaves, args)):
         if leaves and not any(_is_array(tracer, leaf) for leaf in leaves):
             # An integer as a tensor would mean something else, as in `[x] * count`.

@@ -226,8 +226,8 @@ class _Loop:
             value = ast.Tuple([to_node(variable(carry)), to_node(variable(output))], ast.Load())
         outputs = self.outputs(value.elts[1], [result[1] for result in seen])
         lists = [self.fresh("outputs") for _ in outputs]
-        for name, output in zip(lists, outputs):
-            body.append(placed(evaluate(variable(name).append(output)), value))
+        for name, part in zip(lists, outputs):
+            body.append(placed(evaluate(variable(name).append(part)), value))
         body.append(placed(assign(carry, value.elts[0]), value))
         loop = self.over(item, _steps(xs, attributes["length"], reverse), body)
         stacked = [
@@ -235,8 +235,8 @@ class _Loop:
         ]
         grouped = isinstance(value.elts[1], ast.Tuple) or any(type(r[1]) is tuple for r in seen)
         ys = tuple(stacked) if grouped and stacked else next(iter(stacked), None)
-        for part in stacked:
-            info(placed(to_node(part), self.node)).is_tensor = True
+        for whole in stacked:
+            info(placed(to_node(whole), self.node)).is_tensor = True
         if len(stacked) == 1 and not grouped:
             inherit(to_node(ys), _like("", [result[1] for result in seen]))
         result = to_node((_like(carry, [result[0] for result in seen]), ys))
@@ -269,8 +269,8 @@ class _Loop:
         block = self.scopes.block_of(statement)
         made = [statement]
         match parent, result:
-            case ast.Subscript(_, ast.Constant(0 | 1 as position)), ast.Tuple(items):
-                self.scopes.replace(parent, inherit(items[position], parent))
+            case ast.Subscript(_, ast.Constant(0 | 1 as taken)), ast.Tuple(items):
+                self.scopes.replace(parent, inherit(items[1 if taken else 0], parent))
             case ast.Assign([ast.Tuple([first, second])]), ast.Tuple([carry, ys]):
                 made = [inherit(assign(first, carry), statement)]
                 if from_node(ys) is not None or self.scopes.uses(second):

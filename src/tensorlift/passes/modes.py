@@ -127,8 +127,8 @@ class _Flags:
                     _Flag.FALSE,
                 }:
                     return (
-                        truth if self.of(first) == {_Flag.TRUE} else {*map(_OPPOSITES.get, truth)}
-                    )  # type: ignore[arg-type]
+                        truth if self.of(first) == {_Flag.TRUE} else {_OPPOSITES[x] for x in truth}
+                    )
                 arms = [first] * (truth != {_Flag.FALSE}) + [second] * (truth != {_Flag.TRUE})
                 found = {flag for arm in arms for flag in self.of(arm)}
                 return found - {_Flag.NONE} or found if isinstance(test, ast.Compare) else found

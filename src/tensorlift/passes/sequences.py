@@ -107,7 +107,7 @@ def _as_sequence(call: Apply, references: References) -> _Sequence | None:
         match node:
             case ast.Name(known):
                 return terms.get(known)
-            case ast.Subscript(whole, ast.Constant(0 | 1 as at)):
+            case ast.Subscript(whole, ast.Constant(int(0 | 1) as at)):
                 return _half(term(whole), at)
             case ast.Tuple([first, second]):
                 pair = term(first), term(second)

@@ -44,7 +44,8 @@ Step = Callable[[Sequence[Node], Sequence[Node]], Round]
 
 
 def branch(condition: Node, *arms: Callable[[], list[Node]]) -> list[Node]:
-    condition, results = _of_sizes(condition) or emit.reshape(condition, shape=()), []
+    condition = _of_sizes(condition) or emit.reshape(condition, shape=())
+    results: list[list[Node]] = []
     condition.label = "condition"
     control = Control("Branch", {}, lambda names: _branch_lines(len(results[0]), names))
     for name, arm in zip(("if_true", "if_false"), arms):

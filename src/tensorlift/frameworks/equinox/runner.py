@@ -178,8 +178,8 @@ def write(weight: leaves.Weight, value: np.ndarray) -> None:
 
 def load(model: Any, weights: Any) -> None:
     (found, what), held = checkpoints.read(model, weights), leaves.weights(model)
-    shapes = ({name: x.shape for name, x in side.items()} for side in (held, found))  # type: ignore[attr-defined]
-    require_same_tensors(*shapes, what)
+    wanted, given = ({name: x.shape for name, x in side.items()} for side in (held, found))
+    require_same_tensors(wanted, given, what)
     for name, weight in held.items():
         write(weight, found[name])
 

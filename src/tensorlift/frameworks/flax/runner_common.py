@@ -99,7 +99,8 @@ def reshaped(shapes: Sequence[tuple[int, ...]], values: Arrays) -> Arrays:
 
 def _merged(dense: Sequence[Any], values: Arrays) -> Arrays:
     """Each kernel as a matrix and each bias as a vector."""
-    rest, merged = iter(values), []
+    rest = iter(values)
+    merged: list[np.ndarray] = []
     for layer in dense:
         merged.append(next(rest).reshape(np.prod(layer.in_features), -1))
         merged += [] if layer.bias is None else [next(rest).reshape(-1)]
@@ -109,7 +110,7 @@ def _merged(dense: Sequence[Any], values: Arrays) -> Arrays:
 def mirrored(values: Arrays) -> Arrays:
     """Flax's own kernel of a transposed convolution is that of a plain one over spread cells."""
     kernel, *bias = values
-    return [np.flip(kernel, range(kernel.ndim - 2)).swapaxes(-1, -2), *bias]
+    return [np.flip(kernel, tuple(range(kernel.ndim - 2))).swapaxes(-1, -2), *bias]
 
 
 def joined_gates(values: Arrays) -> Arrays:

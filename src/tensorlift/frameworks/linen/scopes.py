@@ -137,7 +137,7 @@ def following(root: Any) -> Iterator[None]:
                 *args[:2],
                 *(keywords.get(name) for name in ("col", "name") if name in keywords),
             ]
-            where = ["params", *names] if method.__name__ == "param" else names
+            where: list[Any] = ["params", *names] if method.__name__ == "param" else names
             place = Place(where[0], (*module.scope.path, where[1]))
             record.turns.setdefault(place.path, next(_turns))
             _latest.set((value, place))

@@ -75,7 +75,8 @@ def _before_folding(x: Array) -> tuple[Array, Groups]:
         source = source.operands[0]
     remaining, groups = [*source.shape], []
     for size in x.shape:
-        group, count = [], 1
+        group: list[Any] = []
+        count = 1
         while remaining and (not group or count != size):
             group.append(remaining.pop(0))
             count *= group[-1]

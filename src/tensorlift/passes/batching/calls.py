@@ -55,7 +55,7 @@ class Calls:
         flow = self.flow
         callee = node.callee if isinstance(node, Apply) else node.func
         if isinstance(node, ast.Call) and (found := self.builtin(node)) is not NotImplemented:
-            return found  # type: ignore[no-any-return]
+            return found
         held = flow.value(callee)
         args = [flow.value(arg) for arg in node.args]
         keywords: Keywords = {entry.arg: flow.value(entry.value) for entry in node.keywords}
@@ -96,7 +96,9 @@ class Calls:
                 return Many(Group((None, flow.item(inner))))
             case ast.Call(ast.Name(name), [inner]) if name in _SAME_ITEMS:
                 found = flow.iterable(inner)
-                return Many(item_of(found)) if name == "reversed" and found else found
+                if name == "reversed" and isinstance(found, Group | Many):
+                    return Many(item_of(found))
+                return found
             case ast.Call(ast.Name("sum" | "next"), [inner]):
                 return flow.item(inner)
             case ast.Call(ast.Name("dict"), [], keywords):

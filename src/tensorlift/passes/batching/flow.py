@@ -92,7 +92,7 @@ class Flow:
             case ast.AugAssign(ast.Name(name), _, value):
                 self.frame.values[name] = self.combined(self.frame.lookup(name), self.value(value))
             case ast.Return(value):
-                self.frame.results.append(value and self.value(value))
+                self.frame.results.append(self.value(value) if value else None)
                 return False
             case ast.Raise():
                 return False

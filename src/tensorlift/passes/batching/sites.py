@@ -111,7 +111,7 @@ class Site:
         rest = ops.shape_of(clone(node))
         if own:
             rank = self.rank(position)
-            rest = rest[-rank if self.from_end else len(own) :] if rank else to_node(())
+            rest = rest[-rank if self.from_end else len(own) :] if rank else Code(to_node(()))
             x = self.aligned(x, position, rank)
         return ops.broadcast_to(x, shape=(*self.sizes(), *listed(rest)))
 

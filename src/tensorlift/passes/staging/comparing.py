@@ -50,7 +50,8 @@ def _reduced(first: Dimension, second: Dimension) -> tuple[Dimension, Dimension]
     """
     for whole, strided in ((first, second), (second, first)):
         written = (size_of(one) for one in symbols_in(strided) if isinstance(one, Written))
-        for stride in (*written, *_USUAL_STRIDES):
+        strides: list[int | Size] = [*written, *_USUAL_STRIDES]
+        for stride in strides:
             if strided == (whole + stride - 1) // stride:
                 return stride, 1
     return first, second

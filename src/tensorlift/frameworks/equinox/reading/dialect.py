@@ -76,7 +76,7 @@ def _store(holder: Code, name: str, value: Any) -> ast.stmt:
         return assign(getattr(holder, name), value)
     match to_node(value):
         case ast.ListComp(item, generators):
-            made = ast.ListComp(variable(item), generators)
+            made: ast.expr = ast.ListComp(variable(item), generators)
         case ast.List() | ast.Tuple():
             made = to_node([*map(variable, value)])
         case ast.IfExp():

@@ -192,7 +192,7 @@ def conv_transpose(
             cuts = [_margins(k, s, pad) for (k, s), pad in zip(columns, pads)]
             require("a padding below the kernel's size", min(start for start, _ in cuts) >= 0, True)
             padding = compact(tuple(start for start, _ in cuts))
-            extra = compact(tuple(max(start - end, 0) for start, end in cuts))  # type: ignore[assignment]
+            extra = compact(tuple(max(start - end, 0) for start, end in cuts))
             if any(end > start for start, end in cuts):
                 amounts = tuple((0, min(start - end, 0)) for start, end in cuts)
                 after = [ops.pad_spatial.layer(rank=rank, amounts=amounts, **LAST)]

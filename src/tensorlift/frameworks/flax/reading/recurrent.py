@@ -258,7 +258,7 @@ class _Call:
     ) -> tuple[Any, Code]:  # fmt: skip
         state = None if start is None else self.state(start, lambda h: ops.expand_dims(h, axis=0))
         x = self.flipped(x, lengths) if reverse else x
-        carry = None
+        carry: Any = None
         if carries and lengths is not None and self.is_lstm:
             # Only a packed run ends with the memory, and Flax's outputs go on over the padding.
             for one in self.cells:

@@ -43,8 +43,8 @@ def _name_one_operand(references: References) -> bool:
             name = fresh_name("inputs", bound_names(function) | read_names(function))
             made = placed(assign(name, nodes[0]), statement)
             info(made).observed = info(statement).observed
-            for node in nodes:
-                references.replace(node, inherit(ast.Name(name, ast.Load()), node))
+            for twin in nodes:
+                references.replace(twin, inherit(ast.Name(name, ast.Load()), twin))
             references.insert_before(statement, made)
             return True
     return False

@@ -45,7 +45,9 @@ class _Passing:
         self.takers: set[Function] = set()
         self.holders: set[ast.ClassDef] = set()
         self.served: set[ast.Call] = set()
-        self.pending = [node for node in references.nodes if isinstance(node, Generators)]
+        self.pending: list[ast.expr] = [
+            node for node in references.nodes if isinstance(node, Generators)
+        ]
         self.building = self.reached_from_constructors()
         self.steps = self.functions_as_layers()
 

@@ -155,8 +155,8 @@ def _chain_classes(references: References) -> dict[ast.AST, Code]:
             items = (item for item in references.items(chain) if item not in last)
             if any(_gives_several(item, references) for item in items):
                 chains[chain] = helpers.Chain
-    for chain, takes_ids in masked_chains(references).items():
-        chains[chain] = helpers.PaddedSequential if takes_ids else helpers.MaskedSequential
+    for masked, takes_ids in masked_chains(references).items():
+        chains[masked] = helpers.PaddedSequential if takes_ids else helpers.MaskedSequential
     return chains
 
 

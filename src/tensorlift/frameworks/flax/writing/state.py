@@ -30,9 +30,9 @@ def register_attributes(references: References) -> None:
                 edits += _registered(value, references)
             elif _gets_data_later(target, references):
                 edits.append((value, nnx.data))
-    for value, kind in dict(edits).items():
-        empty = isinstance(value, ast.List) and not value.elts and kind is _LIST
-        references.replace(value, to_node(kind(OMIT if empty else value)))
+    for held, kind in dict(edits).items():
+        empty = isinstance(held, ast.List) and not held.elts and kind is _LIST
+        references.replace(held, to_node(kind(OMIT if empty else held)))
 
 
 _LIST = nnx.List
@@ -124,12 +124,13 @@ def _is_data(target: ast.Attribute, references: References) -> bool:
 
 def open_variables(references: References) -> None:
     """Writes `x[...]` wherever the value of a variable is read or replaced."""
-    reads, stores = [], []
+    reads: list[ast.expr] = []
+    stores = []
     for node in references.nodes:
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
             if _replaces_value(node, references):
                 stores.append(node)
-        elif _may_be_variable(node, references):
+        elif isinstance(node, ast.expr) and _may_be_variable(node, references):
             info(node).is_tensor = True
             if _needs_value(node, references):
                 reads.append(node)

@@ -45,7 +45,6 @@ writes(ops.celu)(lambda x, alpha: nnx.celu(x, unless(alpha, 1)))
 writes(ops.glu)(lambda x, axis: nnx.glu(x, axis=unless(axis, -1)))
 writes(ops.softmax)(lambda x, axis: nnx.softmax(x, axis=unless(axis, -1)))
 writes(ops.log_softmax)(lambda x, axis: nnx.log_softmax(x, axis=unless(axis, -1)))
-writes(ops.activation)(lambda x, function, axis: activation(function=function, axis=axis)(x))
 writes(ops.normalize)(lambda x, axis, epsilon: helpers.normalize(x, axis, unless(epsilon, 1e-12)))
 writes(ops.add_optional)(lambda x, y: helpers.add_bias(x, y))
 writes(ops.is_array)(lambda value: helpers.is_array(value))
@@ -59,6 +58,11 @@ writes_layer(ops.model_input)(lambda shape, dtype: [])
 def activation(*, function: Any, axis: Any = -1) -> Any:
     declare_kink()
     return helpers.make_activation(function, axis=unless(axis, -1))
+
+
+@writes(ops.activation)
+def _activated(x: Code, *, function: Any, axis: Any) -> Any:
+    return activation(function=function, axis=axis)(x)
 
 
 @writes_layer(ops.gelu)

@@ -152,7 +152,8 @@ class _Keys:
             case ast.Tuple(items) | ast.List(items):
                 match whole := self._source(parent):
                     case ast.Call(ast.Name("zip"), parts) | ast.Tuple(parts):
-                        return parts[items.index(target)] if len(parts) == len(items) else whole
+                        paired = (part for item, part in zip(items, parts) if item is target)
+                        return next(paired) if len(parts) == len(items) else whole
                     case ast.Call(ast.Name("enumerate"), [inner]):
                         return inner if target is items[-1] else None
                 return whole
@@ -167,11 +168,12 @@ class _Keys:
             case ast.IfExp(_, first, second):
                 return next((n for n in map(self._count, (first, second)) if n is not None), None)
             case ast.Subscript(whole, ast.Slice(lower, upper, None)):
-                total, start, stop = self._count(whole), lower and from_node(lower), upper
-                if total is not None and stop is None and isinstance(start, int) and start >= 0:
+                total = self._count(whole)
+                start, stop = (end and from_node(end) for end in (lower, upper))
+                if total is not None and upper is None and isinstance(start, int) and start >= 0:
                     return _less(total, start)
-                if total is not None and lower is None and isinstance(from_node(stop), int):
-                    return _less(total, -from_node(stop)) if from_node(stop) < 0 else None
+                if total is not None and lower is None and isinstance(stop, int):
+                    return _less(total, -stop) if stop < 0 else None
                 if total is not None:
                     counted = variable("range")(total)[self.scopes.copy(node.slice)]
                     return variable("len")(counted)

@@ -63,7 +63,7 @@ class _Idioms(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.AST:
         value = self.static(node) if isinstance(node.ctx, ast.Load) else None
-        if is_one_of(value, "nn.initializers.zeros", "nn.initializers.ones"):
+        if value is not None and is_one_of(value, "nn.initializers.zeros", "nn.initializers.ones"):
             return placed(ast.Constant(value.__name__), node)
         return self.generic_visit(node)
 

@@ -233,7 +233,7 @@ for _kind, _rule in {
     linen.Bidirectional: recurrent.bidirectional,
     **dict.fromkeys(_ATTENTIONS, _attention),
 }.items():
-    read_layer(DIALECT, _kind, _rule)  # type: ignore[arg-type]
+    read_layer(DIALECT, _kind, _rule)
 DIALECT.layer_calls(linen.MultiHeadDotProductAttention)(attention.call_attention)
 DIALECT.layer_calls(linen.SelfAttention)(attention.call_self_attention)
 DIALECT.layer_methods("is_initializing")(lambda _module: False)

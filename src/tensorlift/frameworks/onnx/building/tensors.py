@@ -77,7 +77,7 @@ class Operand:
     __xor__, __rxor__ = _binary(ops.bitwise_xor), _reflected(ops.bitwise_xor)
     __lt__, __le__ = _binary(ops.less), _binary(ops.less_equal)
     __gt__, __ge__ = _binary(ops.greater), _binary(ops.greater_equal)
-    __eq__, __ne__ = _binary(ops.equal), _binary(ops.not_equal)  # type: ignore[assignment]
+    __eq__, __ne__ = _binary(ops.equal), _binary(ops.not_equal)
     __neg__, __invert__, __abs__ = _unary(ops.negative), _unary(ops.invert), _unary(ops.absolute)
 
 

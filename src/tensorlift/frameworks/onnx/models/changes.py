@@ -50,7 +50,7 @@ class Snapshot:
 
     def undo(self, wanted: Collection[str]) -> Changes:
         """Puts everything back, and returns what had changed, less the variables not `wanted`."""
-        changes = {}
+        changes: Changes = {}
         for key, (holder, before) in self._saved.items():
             now = _contents(holder)
             own = {

@@ -34,10 +34,14 @@ def write_graph(job: GraphJob) -> WrittenGraph:
     """Where the code needs a size as a constant, that size is fixed and the job starts over."""
     example: dict[str, int] = {}
     for shape, kind in zip(job.shapes, job.inputs):
-        example |= {size: n for size, n in zip(shape, kind.shape) if isinstance(size, str) and n}
+        example |= {
+            size: n
+            for size, n in zip(shape, kind.shape)
+            if isinstance(size, str) and isinstance(n, int) and n
+        }
     free = [*example]
     batches = {shape[0] for shape in job.shapes[:1] if shape}
-    remarks = []
+    remarks: list[Note] = []
     while True:
         try:
             written = _attempt(job, free)

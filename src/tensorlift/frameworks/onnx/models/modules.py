@@ -249,5 +249,5 @@ def _parts(item: Any) -> Iterator[Any]:
 
 def _mask_of(start: Layer, x: Tensor) -> Tensor:
     if start.definition is ops.embedding:
-        return build.not_equal(x, 0)  # type: ignore[no-any-return]
-    return build.reduce_any(x != start.attributes["value"], axis=-1)  # type: ignore[no-any-return]
+        return build.not_equal(x, 0)
+    return build.reduce_any(x != start.attributes["value"], axis=-1)

@@ -134,7 +134,8 @@ class Sizes(tuple[Any, ...]):
     def __eq__(self, other: object) -> Any:
         if not isinstance(other, tuple) or len(other) != len(self):
             return False
-        return functools.reduce(both, map(operator.eq, self, other), True)
+        start: bool | Scalar = True
+        return functools.reduce(both, map(operator.eq, self, other), start)
 
     def __ne__(self, other: object) -> Any:
         return opposite(self == other)
@@ -255,7 +256,7 @@ def _compute(name: str, left: Any, right: Any) -> Any:
             quotient = first // second
             exact = quotient if name == "floor_divide" else first - quotient * second
         elif name == "power" and isinstance(second, int) and second >= 0:
-            exact = math.prod([first] * second)  # type: ignore[type-var]
+            exact = math.prod([first] * second)
         if exact is not None:
             return wrapped(exact)
     natural = name != "subtract" and is_natural_number(left) and is_natural_number(right)

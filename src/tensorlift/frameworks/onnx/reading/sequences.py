@@ -15,7 +15,7 @@ from tensorlift.frameworks.onnx.reading.table import choice, reads, require
 from tensorlift.frameworks.onnx.runner_common import cell_bias, cell_kernel
 
 _SWAP = (1, 0, 2)
-_CELLS = {
+_CELLS: dict[str, dict[tuple[str, ...], Any]] = {
     "LSTM": {("Sigmoid", "Tanh", "Tanh"): "lstm"},
     "GRU": {("Sigmoid", "Tanh"): "gru"},
     "RNN": {("Tanh",): "tanh", ("Relu",): "relu"},

@@ -165,7 +165,7 @@ def write_concatenate(parts: Any, *, axis: int) -> Tensor:
         return tensors[0]
     columns = zip(*(x.shape for x in tensors))
     shape = tuple(min(sizes, key=lambda size: isinstance(size, Size)) for sizes in columns)
-    total: Dimension = sum(x.shape[axis] for x in tensors)  # type: ignore[misc]
+    total: Dimension = sum(x.shape[axis] for x in tensors)
     return node("Concat", *tensors, axis=axis, shape=replaced(shape, axis, total))
 
 

@@ -75,7 +75,7 @@ def differentiated_step(frame: FrameType) -> Any:
     if not frame.f_code.co_filename.startswith(TENSORFLOW_FOLDER):
         return None
     if name == "_gradient_function":
-        attributes = frame.f_locals["attr_tuple"] or ()
+        attributes = list(frame.f_locals["attr_tuple"] or ())
         return attributes[-1] if _MARK in attributes[-2:-1] else True
     if name == "_MaybeCompile":
         return frame.f_locals["op"]

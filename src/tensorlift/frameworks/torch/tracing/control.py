@@ -97,7 +97,7 @@ def _cond(recorder: Recorder, predicate: Any, if_true: Any, if_false: Any, opera
     outer, on, example = _closed(recorder, calls)
     names = [_name(if_true, "if_true"), _name(if_false, "if_false")]
     branches = [(name, functools.partial(on, call)) for name, call in zip(names, calls)]
-    results = _Cond.apply(_Branches(recorder, branches), predicate, *outer)  # type: ignore[no-untyped-call]
+    results = _Cond.apply(_Branches(recorder, branches), predicate, *outer)
     return internals.tree_unflatten(results, tree_flatten(example)[1])
 
 
@@ -190,7 +190,7 @@ class _Cond(torch.autograd.Function):
             for name, body in context.branches.named
         ]
         branches = _Branches(context.branches.recorder, named)
-        found = dict(zip(wanted, _Cond.apply(branches, predicate, *outer, *cotangents)))  # type: ignore[no-untyped-call]
+        found = dict(zip(wanted, _Cond.apply(branches, predicate, *outer, *cotangents)))
         return None, None, *map(found.get, range(len(outer)))
 
 
@@ -204,7 +204,7 @@ def _while_loop(recorder: Recorder, condition: Any, body: Any, carry: Any, _: An
     named = [
         (name, functools.partial(on, x)) for name, x in (("keep_going", condition), ("step", body))
     ]
-    results = _Loop.apply(_Branches(recorder, named), len(carry), *carry, *outer)  # type: ignore[no-untyped-call]
+    results = _Loop.apply(_Branches(recorder, named), len(carry), *carry, *outer)
     return internals.tree_unflatten(results, tree_flatten(example)[1])
 
 

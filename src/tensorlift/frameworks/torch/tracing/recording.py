@@ -46,7 +46,7 @@ def _tensors(nest: Any) -> list[torch.Tensor]:
 
 class Recorder(internals.TorchDispatchMode):
     def __init__(self, assembler: Assembler, sizes: FreeSizes) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.assembler, self.sizes = assembler, sizes
         self.memory, self.locator = Memory(assembler), Locator()
         self.idle = False

@@ -19,8 +19,8 @@ _READING_VALUES = {
     *(Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__),
     *(Tensor.__bool__, Tensor.__int__, Tensor.__float__, Tensor.__index__, Tensor.__complex__),
 }
-_UNSEEN_WRITES = (Tensor.apply_, Tensor.map_, Tensor.data.__set__)  # type: ignore[attr-defined]
-_DETACHING = (Tensor.detach, Tensor.detach_, torch.detach, Tensor.data.__get__, torch.tensor)  # type: ignore[attr-defined]
+_UNSEEN_WRITES = (Tensor.apply_, Tensor.map_, Tensor.data.__set__)
+_DETACHING = (Tensor.detach, Tensor.detach_, torch.detach, Tensor.data.__get__, torch.tensor)
 _SHOWING = (Tensor.__repr__, Tensor.__format__)
 _FROM_LISTS = (torch.tensor, torch.as_tensor, torch.asarray)
 
@@ -113,7 +113,7 @@ def _holds_tensors(data: Any) -> bool:
     return any(isinstance(leaf, Tensor) for leaf in internals.tree_leaves(data))
 
 
-def _stacked(data: Any) -> Tensor:
+def _stacked(data: Any) -> torch.Tensor:
     if isinstance(data, list | tuple):
         return torch.stack([*map(_stacked, data)])
     tensor = torch.as_tensor(data)

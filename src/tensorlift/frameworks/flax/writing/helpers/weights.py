@@ -54,7 +54,8 @@ def for_any_rank(initializer: Any) -> Any:
 
 def make_initializer(described: Any) -> Any:
     """The initializer for one of Keras's names, or for a tuple of a name and its arguments."""
-    name, *args = [described or "glorot_uniform"] if not isinstance(described, tuple) else described
+    described = described if isinstance(described, tuple) else [described or "glorot_uniform"]
+    name, *args = described
     if name in ("uniform", "random_uniform"):
         return uniform(*(args or (-0.05, 0.05)))
     if name in ("normal", "random_normal", "truncated_normal"):

@@ -43,7 +43,8 @@ def _native(op_type: str, x: Tensor, **attributes: float) -> Any:
     """onnxruntime has these in single precision only."""
     if not is_float(x.dtype) or x.dtype == "float64":
         return NotImplemented
-    return node(op_type, x, **{name: float(value) for name, value in attributes.items()})
+    numbers: dict[str, Any] = {name: float(value) for name, value in attributes.items()}
+    return node(op_type, x, **numbers)
 
 
 writes(ops.hard_sigmoid)(functools.partial(_native, "HardSigmoid", alpha=1 / 6))

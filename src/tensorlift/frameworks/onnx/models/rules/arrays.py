@@ -141,7 +141,7 @@ def _tile(x: Any, *, repeats: Any) -> Any:
 @writes(ops.repeat_each)
 def _repeat_each(x: Tensor, *, count: Any, axis: int) -> Any:
     axis %= x.ndim
-    if isinstance(count, list | tuple) or getattr(count, "ndim", 0):
+    if isinstance(count, list | tuple) or getattr(count, "ndim", 0) > 0:
         counts = build.broadcast_to(as_tensor(count, "int64"), shape=x.shape[axis : axis + 1])
         ends = build.cumsum(counts, axis=0)
         passed = positions(as_size(ends[-1]))[:, None] >= ends
@@ -250,7 +250,7 @@ def _main_diagonal(x: Tensor, *, offset: int, first: int, second: int) -> Any:
     rows, columns = x.shape[-2] - row, x.shape[-1] - column
     if rows != columns:
         known = isinstance(rows, int) and isinstance(columns, int)
-        rows = min(rows, columns) if known else as_size(build.minimum(rows, columns))  # type: ignore[type-var]
+        rows = min(rows, columns) if known else as_size(build.minimum(rows, columns))
     cells = positions(rows) * (x.shape[-1] + 1) + (row * x.shape[-1] + column)
     return along(_flatten(x, start=-2, end=-1), -1, cells)
 

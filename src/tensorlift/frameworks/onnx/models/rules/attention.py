@@ -82,7 +82,7 @@ def _native(
     if query.dtype == "float64":
         parts = [_split(x, heads) if heads else x for x in (query, key, value)]
         mask = _combined(mask, _past(query, key) if causal else None, query.dtype)
-        mixed = _weights(*parts[:2], mask, scale) @ parts[2]
+        mixed = _weights(parts[0], parts[1], mask, scale) @ parts[2]
         return _joined(mixed) if heads else mixed
     if mask is not None:
         mask = _combined(mask, _past(query, key) if causal else None, query.dtype)

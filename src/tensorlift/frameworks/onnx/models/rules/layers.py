@@ -171,8 +171,10 @@ def _normalize_features(x: Tensor, scale: Any, bias: Any, *, axis: Any, epsilon:
         return _add_optional(result if scale is None else result * scale, bias)
     if scale is None:
         scale = build.full(1, shape=x.shape[axes[0] :], dtype=x.dtype)
-    settings = {"axis": None if len(axes) == 1 else -len(axes), "epsilon": float(epsilon)}
-    return node("LayerNormalization", x, scale, bias, shape=x.shape, **settings)
+    axis = None if len(axes) == 1 else -len(axes)
+    return node(
+        "LayerNormalization", x, scale, bias, shape=x.shape, axis=axis, epsilon=float(epsilon)
+    )
 
 
 @writes_layer(ops.rms_norm, count=lambda layer: 1)

@@ -226,7 +226,7 @@ def _cell_scan(layer: Settings, x: Tensor, *, initial_state: Any = None, mask: A
     states = [build.stack(given[at::parts], axis=0) for at in range(parts)]
     mask = None if mask is None else cast(mask, "bool")
     if layer.backwards:
-        x, mask = (None if part is None else build.flip(part, axis=1) for part in (x, mask))
+        x, mask = build.flip(x, axis=1), None if mask is None else build.flip(mask, axis=1)
     if mask is None:
         steps, finals = _run(layer, layer.weights, _swapped(x), states)
         steps, last = build.transpose(steps, perm=(2, 0, 1, 3)), _swapped(finals[0])
@@ -260,7 +260,8 @@ def _masked(
     # A masked step repeats the one before, unless the layer runs both ways.
     steps = build.where((seen > 0 if layer.merge is None else mask)[:, :, None, None], steps, 0)
     begun = (lengths > 0)[:, None]
-    finals = [build.where(begun, new, old) for new, old in zip(finals, states or [0, 0])]
+    before: list[Any] = [*states] if states else [0, 0]
+    finals = [build.where(begun, new, old) for new, old in zip(finals, before)]
     return steps, _swapped(build.where(begun, finals[0], 0) if states else finals[0]), finals
 
 

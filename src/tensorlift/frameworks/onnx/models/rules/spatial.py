@@ -331,7 +331,8 @@ writes(ops.depth_to_space)(channels_first(functools.partial(_to_space, "DCR")))
 @writes(ops.pixel_unshuffle)
 @channels_first
 def _pixel_unshuffle(x: Tensor, *, factor: int) -> Any:
-    batch, channels, rows, columns = (*x.shape[:2], *(size // factor for size in x.shape[2:]))
+    batch, channels = x.shape[:2]
+    rows, columns = (size // factor for size in x.shape[2:])
     cells = build.reshape(x, shape=(batch, channels, rows, factor, columns, factor))
     return build.flatten(build.transpose(cells, perm=(0, 1, 3, 5, 2, 4)), start=1, end=3)
 

@@ -65,7 +65,7 @@ def read_range(call: Call, *bounds: Array) -> Array:
         return arrays.arange(start if empty else stop, call.dtype, start, step)
     first, last, gap = (np.array(bound, call.dtype) for bound in (start, stop, step))
     count = math.ceil(abs((last - first) / gap))
-    return start + step * arrays.arange(count, call.dtype)  # type: ignore[no-any-return]
+    return start + step * arrays.arange(count, call.dtype)
 
 
 @reads("Reshape")

@@ -38,9 +38,13 @@ def read_convolution(
     space = [axis for axis, letter in enumerate(data_format) if letter not in "NC"]
     window = [grouped[space.index(axis)] if axis in space else 1 for axis in range(len(shape))]
     pairs = _padding(padding, explicit_paddings, shape, window, strides, dilations)
-    geometry: Any = [tuple(each[axis] for axis in space) for each in (strides, pairs, dilations)]
+    geometry: tuple[Any, Any, Any] = (
+        tuple(strides[axis] for axis in space),
+        tuple(pairs[axis] for axis in space),
+        tuple(dilations[axis] for axis in space),
+    )
     groups = shape[data_format.index("C")] // grouped[-2]
-    convolution = Convolution(data_format, f"{SPATIAL[len(space)]}IO", *geometry, groups)  # type: ignore[misc]
+    convolution = Convolution(data_format, f"{SPATIAL[len(space)]}IO", *geometry, groups)
     if "Filter" in call.name:
         return convolution.kernel_gradient(x, grad, grouped).reshape(whole)
     if "Input" in call.name:

@@ -55,12 +55,12 @@ def shift_in_zeros(x: Any, count: Any) -> Any:
 def population_count(x: Any) -> Any:
     """The number of bits that are set."""
     one = torch.ones_like(x)
-    return sum((x & (one << at)) != 0 for at in range(8 * x.itemsize)).to(x.dtype)
+    return sum(((x & (one << at)) != 0).to(x.dtype) for at in range(8 * x.itemsize))
 
 
 def count_leading_zeros(x: Any) -> Any:
     """The number of bits above the highest that is set."""
-    return sum(x.long() >> at == 0 for at in range(8 * x.itemsize)).to(x.dtype)
+    return sum((x.long() >> at == 0).to(x.dtype) for at in range(8 * x.itemsize))
 
 
 def reduce_bits(combine: Any, x: Any, dims: Any, start: int = 0) -> Any:

@@ -139,7 +139,7 @@ def read_right_shift(call: Call, x: Any, count: Any) -> Array:
 
 def _scaled(call: Call, x: Any, scale: Any) -> Array:
     (x,) = call.promoted(x)
-    return x if scale == 1 else as_array(scale, call.dtype) * x  # type: ignore[no-any-return]
+    return x if scale == 1 else as_array(scale, call.dtype) * x
 
 
 @reads("add")
@@ -165,7 +165,7 @@ def read_divide(call: Call, x: Any, y: Any, rounding_mode: str | None = None) ->
         return neural.floor_divide(x, y)
     if rounding_mode == "trunc" and not is_float(call.dtype):
         return apply(ops.truncated_divide, x, y)
-    return neural.truncate(x / y) if rounding_mode else x / y  # type: ignore[no-any-return]
+    return neural.truncate(x / y) if rounding_mode else x / y
 
 
 @reads("addcmul", "addcdiv")

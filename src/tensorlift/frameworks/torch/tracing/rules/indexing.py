@@ -95,7 +95,7 @@ def read_diagonal_gradient(call: Call, grad: Array, shape: Any, *place: int) -> 
 
 
 def _windows(size: Any, width: int, step: int) -> Array:
-    return step * arange((size - width) // step + 1).expand(1) + arange(width)  # type: ignore[no-any-return]
+    return step * arange((size - width) // step + 1).expand(1) + arange(width)
 
 
 @reads("unfold")

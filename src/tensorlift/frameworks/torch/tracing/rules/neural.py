@@ -54,7 +54,7 @@ def read_shrink_gradient(call: Call, grad: Array, x: Array, level: Any) -> Array
 
 @reads("elu")
 def read_elu(call: Call, x: Array, alpha: Any = 1, scale: Any = 1, rate: Any = 1) -> Array:
-    return scale * neural.elu(x, alpha, rate)  # type: ignore[no-any-return]
+    return scale * neural.elu(x, alpha, rate)
 
 
 @reads("gelu")
@@ -83,7 +83,7 @@ def read_softplus(call: Call, x: Array, beta: Any = 1, limit: Any = 20) -> Array
     smooth = neural.softplus(beta * x) / beta
     # Beyond the usual limit, the two arms are the same number in single precision.
     exact = limit >= 20 and x.dtype != "float64"
-    return smooth if exact else where(beta * x > limit, x, smooth)  # type: ignore[no-any-return]
+    return smooth if exact else where(beta * x > limit, x, smooth)
 
 
 @reads("softplus_backward")

@@ -105,7 +105,7 @@ def read_norm(
         return absolute(x).reduce(ops.reduce_max if order > 0 else ops.reduce_min, axes, keepdim)
     if order == 0:
         return not_equal(x, 0).astype(x.dtype).sum(axes, keepdim)
-    return (absolute(x) ** order).sum(axes, keepdim) ** (1 / order)  # type: ignore[no-any-return]
+    return (absolute(x) ** order).sum(axes, keepdim) ** (1 / order)
 
 
 @reads("_cdist_forward")

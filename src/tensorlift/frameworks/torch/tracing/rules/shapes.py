@@ -50,7 +50,7 @@ def read_arange(call: Call, *bounds: Any, **_options: Any) -> Array:
     (count,) = call.shape
     if all(isinstance(number, int | Size) for number in (start, step)) and step > 0:
         return arange(start + count * step, call.dtype, start, step)
-    return start + step * arange(count, call.dtype)  # type: ignore[no-any-return]
+    return start + step * arange(count, call.dtype)
 
 
 @reads("linspace")
