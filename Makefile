@@ -44,7 +44,7 @@ constraints:
 networks: setup
 	$(BIN)/python scripts/network_table.py
 
-# Downloads GPT-2, DistilBERT and ResNet-50 from Hugging Face, so it is no part of `make test`.
+# Downloads four models from Hugging Face, so it is no part of `make test`.
 .PHONY: pretrained
 pretrained: setup
 	$(BIN)/python scripts/check_pretrained.py
@@ -69,3 +69,8 @@ conformance: support
 flax: setup
 	TENSORLIFT_TARGET=flax $(BIN)/python -m pytest tests/layers/test_from_torch.py tests/layers/test_from_keras.py \
 		-k 'test_layers or test_expressions or test_programs or test_masks or test_einops'
+
+# Migrates ONNX's own node tests to each target.
+.PHONY: onnx
+onnx: setup
+	$(BIN)/python scripts/onnx_node_tests.py

@@ -1,20 +1,24 @@
-"""Migrates pretrained models from Hugging Face to Keras, and compares what users would see.
+"""Migrates pretrained models from Hugging Face, and compares what users would see.
 
-It downloads about 900 MB. Name checks to run only those: `check_pretrained.py gpt2`.
+It downloads about 1 GB. Name checks to run only those: `check_pretrained.py gpt2`.
 """
 
 import sys
 from collections.abc import Callable
 from typing import Any
 
+import huggingface_hub
 import numpy as np
+import onnxruntime
 import torch
 import transformers
 
 import tensorlift
+from tensorlift import trees
+from tensorlift.frameworks import installed
 
 Outcome = tuple[Any, Any]
-"""What PyTorch gives, and what Keras gives."""
+"""What the source gives, and what its translation gives."""
 
 REVIEWS = [
     "A quiet, generous film that stays with you for days.",
@@ -89,7 +93,31 @@ def resnet() -> Outcome:
     return expected, found
 
 
-CHECKS = {check.__name__: check for check in (distilbert, resnet, gpt2)}
+def minilm() -> Outcome:
+    """How alike the sentences are, from an ONNX file to each framework."""
+    name = "Xenova/all-MiniLM-L6-v2"
+    path = huggingface_hub.hf_hub_download(name, "onnx/model.onnx")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    session = onnxruntime.InferenceSession(path)
+
+    def encoded(texts: list[str]) -> dict[str, np.ndarray]:
+        batch = tokenizer(texts, padding=True, return_tensors="np", return_token_type_ids=True)
+        return {stated.name: batch[stated.name] for stated in session.get_inputs()}
+
+    def likeness(tokens: np.ndarray) -> list[str]:
+        vectors = (tokens * inputs["attention_mask"][..., None]).sum(1)
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        return [f"{value:.3f}" for value in vectors[1:] @ vectors[0]]
+
+    inputs, found = encoded(REVIEWS), {}
+    for target in ("torch", "keras", "flax"):
+        model = tensorlift.migrate(path, *encoded(REVIEWS[:2]).values(), to=target).model
+        outputs = installed.model_runner(target).call(model, [*inputs.values()])
+        found[target] = likeness(trees.leaves(outputs)[0])
+    return dict.fromkeys(found, likeness(session.run(None, inputs)[0])), found
+
+
+CHECKS = {check.__name__: check for check in (distilbert, resnet, gpt2, minilm)}
 
 if __name__ == "__main__":
     failures = 0

@@ -61,7 +61,7 @@ def decompile(
         function: A function, such as `jax.grad(loss)` or `torch.func.grad(loss)`, a closed jaxpr,
             or `"file.py:name"`.
         args: Example arguments.
-        to: `"jax"` or `"numpy"`.
+        to: `"jax"`, `"numpy"`, `"torch"`, `"tensorflow"` or `"onnx"`.
         source: `"jax"`, `"torch"` or `"tensorflow"`, where neither `args` nor the code tells.
         name: The name of the printed function.
         static_argnums: The arguments that are not arrays, as for `jax.jit`.
@@ -130,12 +130,13 @@ def migrate(
     float64: bool = False,
     trust_pickle: bool = False,
 ) -> ModelResult:
-    """Turns a PyTorch model into Keras source code, or the reverse, with its weights.
+    """Turns a model into another framework's source code, or into ONNX, with its weights.
 
     Args:
-        model: A model class, a function that builds one, a live model, or `"file.py:Name"`.
+        model: A model class, a function that builds one, a live model, `"file.py:Name"`, or a
+            saved model's file.
         inputs: Example inputs, as arrays, tensors or specs such as `"f32[2,3,32,32]"`.
-        to: `"torch"` or `"keras"`.
+        to: `"torch"`, `"keras"`, `"flax"` or `"onnx"`.
         init: The constructor's arguments.
         weights: A live model of the same class, or the path of a checkpoint.
         layout: `"keep"` takes and returns the same arrays; `"native"` follows the target's custom.

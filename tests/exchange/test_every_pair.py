@@ -1,5 +1,6 @@
 """One test for each cell of the README's tables of sources against targets."""
 
+import json
 import textwrap
 
 import numpy as np
@@ -9,6 +10,7 @@ from exported_models import export
 from model_cases import import_path
 
 import tensorlift
+from tensorlift.cli import main
 
 MODELS = {
     "torch": """
@@ -66,7 +68,7 @@ FUNCTIONS = {
         "import tensorflow as tf\n\ndef loss(w, x):\n    return tf.reduce_sum(tf.tanh(x @ w))\n"
     ),
 }
-W, X = (np.random.default_rng(0).normal(size=size).astype("float32") for size in [(6, 3), (2, 6)])
+X = np.random.default_rng(0).normal(size=(2, 6)).astype("float32")
 
 
 @pytest.mark.parametrize(
@@ -91,7 +93,9 @@ def test_models(source, target, tmp_path):
 
 @pytest.mark.parametrize("target", ["jax", "numpy", "torch", "tensorflow", "onnx"])
 @pytest.mark.parametrize("source", FUNCTIONS)
-def test_gradients(source, target, tmp_path):
+def test_gradients(source, target, tmp_path, capsys):
     (tmp_path / "losses.py").write_text(FUNCTIONS[source])
-    result = tensorlift.decompile(f"{tmp_path}/losses.py:loss", W, X, to=target, grad=True)
-    assert result.report.ok
+    options = ["--grad", "-i", "6x3", "-i", "2x6", "--to", target, "--json"]
+    assert main(["decompile", f"{tmp_path}/losses.py:loss", *options]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["source"], report["target"], report["ok"]) == (source, target, True)

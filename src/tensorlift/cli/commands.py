@@ -165,7 +165,7 @@ def migrate(
     trust_pickle: Trust = False,
     display: Display | None = None,
 ) -> int:
-    """Turn a PyTorch model into Keras source code, or the reverse, with its weights.
+    """Move a model, with its weights, between PyTorch, Keras, Flax and ONNX.
 
     Args:
         source: The model, as `file.py:Name`. A file with one model needs no name.
