@@ -10,7 +10,7 @@ from exported_models import export
 from model_cases import import_path
 
 import tensorlift
-from tensorlift.cli import main
+from tensorlift.cli.commands import run
 
 MODELS = {
     "torch": """
@@ -96,6 +96,6 @@ def test_models(source, target, tmp_path):
 def test_gradients(source, target, tmp_path, capsys):
     (tmp_path / "losses.py").write_text(FUNCTIONS[source])
     options = ["--grad", "-i", "6x3", "-i", "2x6", "--to", target, "--json"]
-    assert main(["decompile", f"{tmp_path}/losses.py:loss", *options]) == 0
+    assert run(["decompile", f"{tmp_path}/losses.py:loss", *options]) == 0
     report = json.loads(capsys.readouterr().out)
     assert (report["source"], report["target"], report["ok"]) == (source, target, True)

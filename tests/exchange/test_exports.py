@@ -67,5 +67,6 @@ def test_saved_model(tmp_path):
     model = tensorlift.migrate(source, EXAMPLE, to="keras", verify=False).model
     signature = [keras.InputSpec(shape=(None, 6, 8), dtype="float32")]
     model.export(tmp_path / "saved", input_signature=signature, verbose=False)
-    found = tf.saved_model.load(tmp_path / "saved").serve(OTHER)
+    loaded = tf.saved_model.load(tmp_path / "saved")
+    found = loaded.serve(OTHER)
     np.testing.assert_allclose(found, source(torch.tensor(OTHER)).detach(), rtol=1e-4, atol=1e-5)

@@ -9,7 +9,7 @@ from flax_cases import define, example, write
 from flax_sources import LINEN, NNX
 
 import tensorlift
-from tensorlift.cli import main
+from tensorlift.cli.commands import run
 from tensorlift.frameworks import installed
 
 SOURCES = {f"nnx-{name}": case for name, case in NNX.items()} | {
@@ -27,8 +27,8 @@ class Net(nnx.Module):
 SMALL_LINEN = """
 class Net(nn.Module):
     @nn.compact
-    def __call__(self, x):
-        return nn.BatchNorm(use_running_average=True)(nn.Dense(3)(x))
+    def __call__(self, x, train=False):
+        return nn.BatchNorm(use_running_average=not train)(nn.Dense(3)(x))
 """
 
 
@@ -46,7 +46,7 @@ def test_models_compute_the_same(name, target, tmp_path):
     result = tensorlift.migrate(define(tmp_path, source), example(shape), to=target)
     assert result.report.ok
     assert "get_parameter" not in result.code
-    assert not any("fallback" in note.text for note in result.report.notes)
+    assert not any(note.topic == "graph" for note in result.report.notes)
 
 
 def shifted(tree):
@@ -99,5 +99,5 @@ def test_a_checkpoint_that_lacks_a_weight_is_refused(tmp_path):
 @pytest.mark.parametrize("source", [SMALL_NNX, SMALL_LINEN], ids=["nnx", "linen"])
 def test_a_saved_folder_is_checked_again(source, tmp_path):
     folder, entry = str(tmp_path / "out"), f"{write(tmp_path, source)}:Net"
-    assert main(["migrate", entry, "--to", "torch", "-i", "2x6", "-o", folder]) == 0
-    assert main(["verify", folder]) == 0
+    assert run(["migrate", entry, "--to", "torch", "-i", "2x6", "-o", folder]) == 0
+    assert run(["verify", folder]) == 0

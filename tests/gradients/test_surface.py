@@ -13,7 +13,7 @@ import tensorflow as tf
 import torch
 
 import tensorlift
-from tensorlift.cli import main
+from tensorlift.cli.commands import run
 
 PAGE = (Path(__file__).parents[2] / "docs" / "gradients.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
@@ -58,7 +58,9 @@ def test_the_printed_backward_pass_serves_a_custom_gradient(tmp_path, monkeypatc
             loss = tf.reduce_sum(gate(*inputs) ** 2)
         return tape.gradient(loss, inputs)
 
-    for printed, own in zip(tf.function(gradients)(names["edited_gate"]), gradients(names["gate"])):
+    # As an argument of a `tf.function`, it would lose its decorator.
+    compiled = tf.function(lambda: gradients(names["edited_gate"]))
+    for printed, own in zip(compiled(), gradients(names["gate"])):
         np.testing.assert_allclose(printed, own, rtol=1e-4, atol=1e-4)
 
 
@@ -66,7 +68,7 @@ def test_the_printed_backward_pass_serves_a_custom_gradient(tmp_path, monkeypatc
 def test_the_command_tells_the_framework_and_differentiates(source, tmp_path, capsys):
     (tmp_path / "losses.py").write_text(FILES[source])
     arguments = ["--grad", "--with-value", "-i", "f32[3]", "-i", "f32[batch,3]", "--to", "numpy"]
-    assert main(["decompile", f"{tmp_path / 'losses.py'}:loss", *arguments]) == 0
+    assert run(["decompile", f"{tmp_path / 'losses.py'}:loss", *arguments]) == 0
     code = capsys.readouterr().out
     assert "def loss_value_and_grad(w, x):" in code
     assert re.search(r"# Backward through `hidden = .*` \(losses.py:4\)\n    d_\w+ = ", code)
@@ -75,7 +77,7 @@ def test_the_command_tells_the_framework_and_differentiates(source, tmp_path, ca
 def test_the_gradient_of_what_is_no_scalar_is_wrong_usage(tmp_path, capsys):
     (tmp_path / "losses.py").write_text("def loss(w):\n    return w * w\n")
     arguments = ["--grad", "--from", "pytorch", "-i", "f32[3]"]
-    assert main(["decompile", f"{tmp_path / 'losses.py'}:loss", *arguments]) == 2
+    assert run(["decompile", f"{tmp_path / 'losses.py'}:loss", *arguments]) == 2
     assert "only a scalar has a gradient" in capsys.readouterr().err
 
 
@@ -86,17 +88,18 @@ def test_a_nan_is_traced_to_the_source_line(target):
         return squared.sqrt()
 
     result = tensorlift.decompile(torch.func.grad(length), torch.zeros(3), to=target, find_nan=True)
-    assert result.nan.origin.line == length.__code__.co_firstlineno + 2
+    # The root's gradient is infinite, and the NaN comes where the product multiplies that by 0.
+    assert result.nan.origin.line == length.__code__.co_firstlineno + 1
 
 
 def test_neither_source_needs_jax(tmp_path):
     script = textwrap.dedent("""
         import sys
         sys.modules["jax"] = sys.modules["jaxlib"] = None
-        from tensorlift.cli import main
+        from tensorlift.cli.commands import run
         for name, target in (("torch", "numpy"), ("tensorflow", "torch")):
             inputs = ["-i", "f32[3]", "-i", "f32[2,3]", "--to", target, "--find-nan"]
-            assert main(["decompile", f"{name}_loss.py:loss", "--grad", *inputs]) == 0
+            assert run(["decompile", f"{name}_loss.py:loss", "--grad", *inputs]) == 0
     """)
     for source, text in FILES.items():
         (tmp_path / f"{source}_loss.py").write_text(text)

@@ -33,7 +33,7 @@ _DEMOS = str(Path(__file__).parents[1] / "demos")
 def is_users(file: str) -> bool:
     """Whether `file` is neither tensorlift's, Python's nor an installed library's."""
     return file.startswith(_DEMOS) or not file.startswith(
-        (*_LIBRARIES, "<frozen", "<string>", "<eval_with_key>")
+        (*_LIBRARIES, "<frozen", "<string>", "<eval_with_key>", "<generated_")
     )
 
 

@@ -30,9 +30,10 @@ DIALECT = Dialect(
 )
 reads = DIALECT.calls
 
-for _name, _definition in DEFINITIONS.items():
-    reads(getattr(functions, _name))(_definition)
-    reads(getattr(layers, _name))(_definition.layer)
+# A framework's reader may have added definitions of its own since, which no sketch uses.
+for _name in DEFINITIONS.keys() & vars(functions).keys() & vars(layers).keys():
+    reads(getattr(functions, _name))(DEFINITIONS[_name])
+    reads(getattr(layers, _name))(DEFINITIONS[_name].layer)
 
 DIALECT.tensor_attributes("shape")(ops.shape_of)
 reads(nn.either)(lambda condition: condition)

@@ -13,6 +13,8 @@ from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code, to_node, type_of
 from tensorlift.pivot.definitions import Definition
 from tensorlift.pivot.info import TensorType, info
+from tensorlift.pivot.sizes import Size, substitute
+from tensorlift.printing.eager.dtypes import extreme
 
 _ELEMENTWISE = {
     "add": ops.add,
@@ -129,7 +131,23 @@ def read_reduction(equation: Equation, x: Code, *, axes: Any, **_: Any) -> Code:
     reduction: Definition = _REDUCTIONS[equation.primitive]
     if reduction in (ops.reduce_any, ops.reduce_all) and _type(x).dtype != "bool":
         return RULES["reduce_xor"](equation, x, axes=axes)
+    if reduction in (ops.reduce_max, ops.reduce_min):
+        x = _never_empty(x, axes, highest=reduction is ops.reduce_min)
     return reduction(x, axis=_axis(axes, _type(x).rank)) if axes else x
+
+
+def _never_empty(x: Code, axes: Any, highest: bool) -> Code:
+    """JAX has an extreme of no values, as of `x[1:]` with one row. Others need a value to take."""
+    kind = _type(x)
+    lacking = [
+        axis in axes and isinstance(size, Size) and substitute(size, lambda _: 1) == 0
+        for axis, size in enumerate(kind.shape)
+    ]
+    if not any(lacking):
+        return x
+    neutral = ops.full(extreme(kind.dtype, highest=highest), shape=(), dtype=kind.dtype)
+    padding = tuple((0, int(flag)) for flag in lacking)
+    return ops.pad(x, neutral, padding=padding, interior=(0,) * kind.rank)
 
 
 def _axis(axes: Any, rank: int) -> Any:

@@ -126,7 +126,8 @@ class MaskedAttention(layers.Layer):
         )
         scores = ops.einsum("bqhd,bkhd->bhqk", q, k) * self.key_dim**-0.5
         if attention_mask is not None:
-            scores = ops.where(ops.cast(attention_mask, "bool"), scores, -1e30)
+            mask = ops.cast(attention_mask, "bool")
+            scores = ops.where(mask[:, None] if ops.ndim(mask) == 3 else mask, scores, -1e30)
         if use_causal_mask:
             scores = ops.where(ops.tri(*ops.shape(scores)[2:], dtype="bool"), scores, -1e30)
         mixed = ops.einsum("bhqk,bkhd->bqhd", self.dropout(ops.softmax(scores)), v)
