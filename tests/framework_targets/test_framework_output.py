@@ -106,7 +106,9 @@ def windows(x):
     layouts, window = ("NHWC", "HWIO", "NHWC"), (1, 2, 2, 1)
     convolve = functools.partial(lax.conv_general_dilated, dimension_numbers=layouts)
     return total(
-        convolve(x, x[0, :2, :2, None], (2, 1), [(1, 1)] * 2, (1, 2), (2, 1), feature_group_count=2),
+        convolve(
+            x, x[0, :2, :2, None], (2, 1), [(1, 1)] * 2, (1, 2), (2, 1), feature_group_count=2
+        ),
         lax.reduce_window(x * (x > 0) + x / 1e9, -jnp.inf, lax.max, window, (1,) * 4, "SAME"),
         lax.reduce_window(x, 0.0, lax.add, window, window, "SAME"),
         lax.pad(x, x.mean(), ((0, 0, 0), (1, -1, 1), (0, 2, 0), (0, 0, 0))),

@@ -24,7 +24,7 @@ FILES = {
         "import torch\n\ndef loss(w, x):\n    hidden = (x @ w).tanh()\n    return hidden.sum()\n"
     ),
     "tensorflow": (
-        "import tensorflow as tf\n\ndef loss(w, x):\n    hidden = x @ w\n    return hidden[0]\n"
+        "import tensorflow as tf\n\ndef loss(w, x):\n    hidden = x * w\n    return hidden[0, 0]\n"
     ),
 }
 

@@ -68,3 +68,9 @@ def test_random_bits_that_are_not_partitionable(agrees):
     function, args = CASES["random-mapped"]
     with jax.threefry_partitionable(False):
         agrees(function, *args, targets=TARGETS)
+
+
+def test_remainders_of_unsigned_64_bit_numbers(agrees):
+    values = np.array([0, 1, 7, 2**63 - 1, 2**63, 2**63 + 5, 2**64 - 1], "uint64")
+    with jax.enable_x64():
+        agrees(jax.lax.rem, *np.meshgrid(values, values), targets=["torch"])

@@ -89,7 +89,7 @@ CASES = {
         for t, step in enumerate(reversed(x.unbind(1))):
             state = self.cell(step * t, state)
         return state
-    """, "Scan"),
+    """, "If"),  # The first round stands alone, and the others are a `Scan` if there are any.
     "loop-over-the-batch": Case("""
         rows = []
         for row in x:

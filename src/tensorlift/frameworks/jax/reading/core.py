@@ -131,9 +131,10 @@ def read_reduction(equation: Equation, x: Code, *, axes: Any, **_: Any) -> Code:
     reduction: Definition = _REDUCTIONS[equation.primitive]
     if reduction in (ops.reduce_any, ops.reduce_all) and _type(x).dtype != "bool":
         return RULES["reduce_xor"](equation, x, axes=axes)
+    axis = _axis(axes, _type(x).rank)
     if reduction in (ops.reduce_max, ops.reduce_min):
         x = _never_empty(x, axes, highest=reduction is ops.reduce_min)
-    return reduction(x, axis=_axis(axes, _type(x).rank)) if axes else x
+    return reduction(x, axis=axis) if axes else x
 
 
 def _never_empty(x: Code, axes: Any, highest: bool) -> Code:

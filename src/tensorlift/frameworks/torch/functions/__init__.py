@@ -83,6 +83,8 @@ class _TorchLoops(Loops):
 
 class _TorchLowering(FrameworkLowering):
     def working_dtype(self, definition: Definition, dtype: str) -> str:
+        if dtype == "uint64" and definition is ops.truncated_remainder:
+            return dtype  # `randint` needs it, so it has a helper.
         if dtype == "uint64" and definition in _ORDERED:
             raise UnsupportedError(
                 f"PyTorch has no `{definition.name}` for `uint64`", help="use `int64`"

@@ -129,6 +129,8 @@ def write_truncated_divide(x: Code, y: Code) -> Code:
 @writes(ops.truncated_remainder)
 def write_truncated_remainder(x: Code, y: Code) -> Code:
     dtype = dtype_in(x, y)
+    if dtype == "uint64":
+        return arithmetic.unsigned_remainder(scalar(x, dtype), scalar(y, dtype))
     if is_float(dtype) or _is_positive(y):
         return torch.fmod(scalar(x, dtype), y)
     return arithmetic.truncated_remainder(scalar(x, dtype), scalar(y, dtype))

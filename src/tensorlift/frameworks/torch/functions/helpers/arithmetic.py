@@ -52,6 +52,14 @@ def shift_in_zeros(x: Any, count: Any) -> Any:
     return torch.where(count == 0, x, halved >> (count - 1))
 
 
+def unsigned_remainder(x: Any, y: Any) -> Any:
+    """`x % y` for `uint64`, which PyTorch can only divide as signed halves. By 0 it is `x`."""
+    x, y, sign = x.long(), y.long(), -(2**63)
+    halved = (x >> 1) & ~sign
+    rest = x - torch.where(y > 0, halved // y.clamp(min=1), 0) * 2 * y
+    return torch.where(rest ^ sign >= y ^ sign, rest - y, rest).to(torch.uint64)
+
+
 def population_count(x: Any) -> Any:
     """The number of bits that are set."""
     one = torch.ones_like(x)
@@ -60,7 +68,7 @@ def population_count(x: Any) -> Any:
 
 def count_leading_zeros(x: Any) -> Any:
     """The number of bits above the highest that is set."""
-    return sum((x.long() >> at == 0).to(x.dtype) for at in range(8 * x.itemsize))
+    return torch.stack([x.long() >> at == 0 for at in range(8 * x.itemsize)]).sum(0).to(x.dtype)
 
 
 def reduce_bits(combine: Any, x: Any, dims: Any, start: int = 0) -> Any:
