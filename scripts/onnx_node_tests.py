@@ -14,7 +14,7 @@ from tensorlift.frameworks.onnx.reading import models  # noqa: F401  It fills th
 from tensorlift.frameworks.onnx.reading.table import RULES
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "from_onnx"))
-import node_cases  # noqa: E402
+import node_cases
 
 if __name__ == "__main__":
     with warnings.catch_warnings():

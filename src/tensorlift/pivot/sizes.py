@@ -118,6 +118,11 @@ def substitute(size: Dimension, values: Callable[[Symbol], Dimension | None]) ->
     return total
 
 
+def may_be_zero(size: object) -> bool:
+    """A free size is at least 1, which a difference or a quotient of one need not be."""
+    return isinstance(size, Size) and substitute(size, lambda _: 1) == 0
+
+
 def element_count(shape: Shape) -> Dimension:
     """The product of the sizes."""
     count: Dimension = 1

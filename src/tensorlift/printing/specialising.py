@@ -155,7 +155,20 @@ def _substitute(function: ast.FunctionDef, name: str, value: Any) -> bool:
         return False
     for node in function.body[: function.body.index(first) + 1 if first else None]:
         replace_reads(node, name, value)
+    _PossibleArms().visit(function)
     return True
+
+
+class _PossibleArms(ast.NodeTransformer):
+    """An arm that indexes an argument which is always `None` cannot be the one that is taken."""
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        self.generic_visit(node)
+        for arm, other in ((node.body, node.orelse), (node.orelse, node.body)):
+            match arm:
+                case ast.Subscript(ast.Constant(None)):
+                    return other
+        return node
 
 
 def drop_argument(function: ast.FunctionDef, name: str, calls: list[ast.Call]) -> None:

@@ -10,7 +10,7 @@ from tensorlift.passes.staging.symbols import Written, settled
 from tensorlift.pivot.code import compare, to_node
 from tensorlift.pivot.info import clone
 from tensorlift.pivot.models import Staged
-from tensorlift.pivot.sizes import Dimension, size_of, symbols_in
+from tensorlift.pivot.sizes import Dimension, Size, size_of, symbols_in
 
 _USUAL_STRIDES = (2, 3, 4)
 

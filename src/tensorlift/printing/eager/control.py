@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import Code, to_node, type_of, variable
+from tensorlift.pivot.code import Code, conditional, to_node, type_of, variable
 from tensorlift.pivot.definitions import attributes_of, is_op
 from tensorlift.pivot.info import info, placed
 from tensorlift.pivot.nodes import Op
+from tensorlift.pivot.sizes import may_be_zero
 from tensorlift.pivot.statements import as_target, assign, bound_names, evaluate, fresh_name
 from tensorlift.printing.eager.loops import UNUSED, Loops
 from tensorlift.printing.operands import bare, number_in
@@ -174,6 +175,9 @@ def _write_scan(
             setup.append(assign(name, []))
             stores.append(_with_comments(evaluate(variable(name).append(value)), value))
             finals[-1] = ops.stack(variable(name)[::-1] if reverse else variable(name), axis=0)
+            if kind and None not in kind.shape[1:] and may_be_zero(length):
+                empty = ops.full(0, shape=(0, *kind.shape[1:]), dtype=kind.dtype)
+                finals[-1] = conditional(variable(name), finals[-1], empty)
         else:
             step = step or site.fresh(next((c for c in "ijk" if c not in site.taken), "i"))
             setup.append(assign(name, storage))

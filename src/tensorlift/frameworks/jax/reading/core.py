@@ -13,7 +13,7 @@ from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code, to_node, type_of
 from tensorlift.pivot.definitions import Definition
 from tensorlift.pivot.info import TensorType, info
-from tensorlift.pivot.sizes import Size, substitute
+from tensorlift.pivot.sizes import may_be_zero
 from tensorlift.printing.eager.dtypes import extreme
 
 _ELEMENTWISE = {
@@ -140,10 +140,7 @@ def read_reduction(equation: Equation, x: Code, *, axes: Any, **_: Any) -> Code:
 def _never_empty(x: Code, axes: Any, highest: bool) -> Code:
     """JAX has an extreme of no values, as of `x[1:]` with one row. Others need a value to take."""
     kind = _type(x)
-    lacking = [
-        axis in axes and isinstance(size, Size) and substitute(size, lambda _: 1) == 0
-        for axis, size in enumerate(kind.shape)
-    ]
+    lacking = [axis in axes and may_be_zero(size) for axis, size in enumerate(kind.shape)]
     if not any(lacking):
         return x
     neutral = ops.full(extreme(kind.dtype, highest=highest), shape=(), dtype=kind.dtype)

@@ -41,7 +41,7 @@ def write_graph(job: GraphJob) -> WrittenGraph:
         }
     free = [*example]
     batches = {shape[0] for shape in job.shapes[:1] if shape}
-    remarks: list[Note] = []
+    remarks: list[notes.Note] = []
     while True:
         try:
             written = _attempt(job, free)
