@@ -243,7 +243,7 @@ def test_ties_frozen_weights_and_the_padding_row(migrated):
 
 
 def test_gradients_at_a_kink_are_finite_and_declared(migrated):
-    source = module("return (x * 0).norm(dim=1) + x.abs().sum(1)")
+    source = module("return (x * 0).norm(dim=1) + (x * 0).std(1) + x.abs().sum(1)")
     result = migrated("torch", source, (4,), to="flax")
     assert np.isfinite(jax.grad(lambda x: result.model(x).sum())(normal(2, 4))).all()
     assert "tie-gradient" in {note.topic for note in result.report.notes}

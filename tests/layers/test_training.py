@@ -163,3 +163,12 @@ def test_a_padding_row_that_is_tied_to_the_head_is_declared(migrated):
                 return self.head(self.tokens(ids).tanh())
     """
     assert "padding row" in migrated("torch", source, [5], verify=True).report["gradients"].reason
+
+
+def test_a_deviation_of_zero_has_a_finite_gradient(migrated):
+    source = """
+        class Net(nn.Module):
+            def forward(self, x):
+                return (x * 0).std(1) + x.sum(1)
+    """
+    assert migrated("torch", source, (4,)).report["gradients"].verdict.name == "PASSED"

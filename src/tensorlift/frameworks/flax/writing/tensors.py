@@ -109,7 +109,8 @@ for _definition, _function in {
     ops.reduce_sum: jnp.sum, ops.reduce_mean: jnp.mean, ops.reduce_prod: jnp.prod,
     ops.reduce_max: jnp.max, ops.reduce_min: jnp.min, ops.reduce_any: jnp.any,
     ops.reduce_all: jnp.all, ops.argmax: jnp.argmax, ops.argmin: jnp.argmin,
-    ops.variance: jnp.var, ops.standard_deviation: jnp.std, ops.logsumexp: nnx.logsumexp,
+    ops.variance: jnp.var, ops.standard_deviation: helpers.deviation,
+    ops.logsumexp: nnx.logsumexp,
 }.items():  # fmt: skip
     writes(_definition)(functools.partial(_reduction, _function))
 

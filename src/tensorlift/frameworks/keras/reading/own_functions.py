@@ -38,6 +38,7 @@ def _same_names(definition: Any, operands: int, /, **given: Any) -> Any:
 for _helper, _definition in (
     (helpers.flatten, ops.flatten), (helpers.split_every, ops.split_every),
     (helpers.normalize, ops.normalize), (helpers.variance, ops.variance),
+    (helpers.deviation, ops.standard_deviation),
     (helpers.lower_median, ops.lower_median), (helpers.top_k, ops.top_k),
     (helpers.unflatten, ops.unflatten), (helpers.is_tensor, ops.is_array),
     (helpers.learned_weights, ops.model_weights), (spatial_helpers.put_along, ops.put_along),

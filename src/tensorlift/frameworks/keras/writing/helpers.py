@@ -114,6 +114,12 @@ def variance(x: Any, axis: Any, correction: int = 1, keepdims: bool = False) -> 
     return biased * count / (count - correction)
 
 
+def deviation(x: Any, axis: Any, correction: int = 1, keepdims: bool = False) -> Any:
+    """The standard deviation, whose gradient at zero is zero and not NaN."""
+    squared = variance(x, axis, correction, keepdims)
+    return ops.where(squared == 0, 0.0, ops.sqrt(ops.where(squared == 0, 1.0, squared)))
+
+
 @keras.saving.register_keras_serializable()
 class ChannelPReLU(layers.Layer):
     """A leaky ReLU with a learned slope for each of `count` channels, or one for all."""

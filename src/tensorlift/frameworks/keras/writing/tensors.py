@@ -88,6 +88,13 @@ for _name in ("argmax", "argmin"):
     writes(getattr(ops, _name))(functools.partial(reduce_by, _name))
 
 
+@writes(ops.standard_deviation)
+def _deviation(x: Code, *, axis: Any, correction: Any, keepdims: Any) -> Any:
+    return helpers.deviation(
+        x, axis, correction=unless(correction, 1), keepdims=unless(keepdims, False)
+    )
+
+
 @writes(ops.variance)
 def _variance(x: Code, *, axis: Any, correction: Any, keepdims: Any) -> Any:
     if same(correction, 0):

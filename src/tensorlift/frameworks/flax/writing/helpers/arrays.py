@@ -36,6 +36,12 @@ def norm(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     return jnp.where(total == 0, 0, jnp.sqrt(jnp.where(total == 0, 1, total)))
 
 
+def deviation(x: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Any:
+    """The standard deviation, whose gradient at zero is zero and not NaN."""
+    squared = jnp.var(x, axis, ddof=ddof, keepdims=keepdims)
+    return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
+
+
 def layer_norm(
     x: Any, scale: Any = None, bias: Any = None, axis: Any = -1, epsilon: float = 1e-5
 ) -> Any:
