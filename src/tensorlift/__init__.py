@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     )
     from tensorlift.inspection import Inspection, inspect
     from tensorlift.lifting.custom import register_rule
-    from tensorlift.results import FunctionResult, ModelResult
+    from tensorlift.results import FunctionResult, ModelResult, ScriptResult
+    from tensorlift.scripts import migrate_script
     from tensorlift.verification import verify
 
 __version__ = "0.1.0"
@@ -33,6 +34,7 @@ __all__ = [
     "MissingFrameworkError",
     "ModelResult",
     "Report",
+    "ScriptResult",
     "SourceError",
     "UnsupportedError",
     "UsageError",
@@ -40,6 +42,7 @@ __all__ = [
     "decompile",
     "inspect",
     "migrate",
+    "migrate_script",
     "register_primitive",
     "register_rule",
     "verify",
@@ -51,7 +54,8 @@ _HOMES = {
     **dict.fromkeys(("Check", "Report", "Verdict"), "checking.report"),
     **dict.fromkeys((name for name in __all__ if name.endswith("Error")), "errors"),
     **dict.fromkeys(("Inspection", "inspect"), "inspection"),
-    **dict.fromkeys(("FunctionResult", "ModelResult"), "results"),
+    **dict.fromkeys(("FunctionResult", "ModelResult", "ScriptResult"), "results"),
+    "migrate_script": "scripts",
     "register_primitive": "decompilation",
     "register_rule": "lifting.custom",
     "verify": "verification",

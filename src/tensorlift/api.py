@@ -34,7 +34,13 @@ from tensorlift.frameworks import installed
 from tensorlift.frameworks.running import TrustedCheckpoint
 from tensorlift.loading import entries
 from tensorlift.loading.inputs import to_arrays
-from tensorlift.results import FunctionResult, GraphModelResult, ModelResult, model_file
+from tensorlift.results import (
+    FunctionResult,
+    GraphModelResult,
+    ModelResult,
+    ScriptResult,
+    model_file,
+)
 
 _UNCHECKED = Check("outputs", Verdict.NOT_CHECKED, "verification was turned off")
 # Above this many values, building the source once more only to name its lines takes too long.
@@ -114,7 +120,7 @@ def decompile(
         if verify:
             report.checks = _check_function(draft, result, stabilize, float64)
             _name_saved_file(report, result.private_folder)
-    _require_agreement(result)
+    require_agreement(result)
     return result
 
 
@@ -156,7 +162,7 @@ def migrate(
     init, arrays = dict(init or {}), to_arrays(inputs)
     progress.step("loading the source")
     with entries.opened(model, "model", trusted=trust_pickle) as entry, as_errors():
-        settings = {"layout": layout, "style": style}
+        settings: dict[str, Any] = {"layout": layout, "style": style}
         draft = make_draft(entry, arrays, target, init, weights, trust_pickle, **settings)
         report = Report(draft.name, draft.source, target, notes=list(draft.notes))
         report.source_listing = listing(next(iter(draft.source_files), None))
@@ -173,7 +179,7 @@ def migrate(
         progress.step("writing the weights")
         runner.save(draft.target_model, result.weights_path)
         _check_model(draft, result, entry, init, verify, float64)
-    _require_agreement(result)
+    require_agreement(result)
     return result
 
 
@@ -187,6 +193,7 @@ def make_draft(
     *,
     layout: str = "keep",
     style: str = "keep",
+    alone: bool = False,
 ) -> ModelDraft:
     """Translates a model that is already loaded."""
     from tensorlift.fallback.routing import draft_model
@@ -204,7 +211,14 @@ def make_draft(
     installed.model_runner(target)
     progress.step("translating")
     draft = draft_model(
-        entry, inputs, target=target, init=init, weights=weights, layout=layout, style=style
+        entry,
+        inputs,
+        target=target,
+        init=init,
+        weights=weights,
+        layout=layout,
+        style=style,
+        alone=alone,
     )
     # NumPy's default is float64, which Keras narrows unasked and PyTorch refuses.
     draft.inputs = installed.model_runner(draft.source).as_received(
@@ -356,7 +370,7 @@ def _recipe(reference: Any, entry: Any, init: dict[str, Any], weights: Any) -> d
     return recipe
 
 
-def _require_agreement(result: FunctionResult | ModelResult) -> None:
+def require_agreement(result: FunctionResult | ModelResult | ScriptResult) -> None:
     report = result.report
     if report.ok:
         return

@@ -41,7 +41,15 @@ class SavedFolder:
     examples: parity.Examples
 
 
-def open_folder(folder: Path) -> SavedFolder:
+@dataclass(frozen=True)
+class SavedScript:
+    translation: Path
+    target: str
+    original: Path
+    arguments: list[str]
+
+
+def open_folder(folder: Path) -> SavedFolder | SavedScript:
     report = folder / REPORT_FILE
     _require_files(folder, REPORT_FILE)
     try:
@@ -50,7 +58,11 @@ def open_folder(folder: Path) -> SavedFolder:
         name, source, target = (str(content[key]) for key in ("name", "source", "target"))
         if source not in installed.MODEL_FRAMEWORKS or target not in options.MODEL_TARGETS:
             raise ValueError(f"it is about {source} and {target}")
-        recipe = _recipe(folder, content["recipe"])
+        if "script" in (fields := content["recipe"]):
+            _require_files(folder, name)
+            original = (folder.resolve() / fields["script"]).resolve()
+            return SavedScript(folder / name, target, original, [*map(str, fields["arguments"])])
+        recipe = _recipe(folder, fields)
     except (OSError, ValueError, SyntaxError, KeyError, TypeError) as error:
         raise _damaged(report, error) from None
     _require_files(folder, model_file(target), parity.DATA_FILE)

@@ -40,8 +40,12 @@ def draft_model(
     weights: Any,
     layout: str = "keep",
     style: str = "keep",
+    alone: bool = False,
 ) -> ModelDraft:
-    """Translates a model class or builder function. Nothing is checked or saved yet."""
+    """Translates a model class or builder function. Nothing is checked or saved yet.
+
+    The other models of its file come along, unless it is to be `alone`.
+    """
     sources = Sources(entry)
     source = construction.source_framework(sources)
     require_other_target(source, target)
@@ -52,7 +56,7 @@ def draft_model(
     arguments = construction.with_randomness(entry, init)
     init = {k: v for k, v in init.items() if k not in construction.SEED_PARAMETERS.get(source, ())}
     sources.include([*init.values()])
-    extras = sources.neighbours(dialect.owns)
+    extras = [] if alone else sources.neighbours(dialect.owns)
     helpers = dialect.helpers.recognise([*sources.files.values()])
     extras = [node for node in extras if (sources.entry_file.path, node.name) not in helpers.names]
     recorder = Recorder(sources, dialect)

@@ -7,7 +7,7 @@ import os
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from tensorlift.errors import UsageError
 from tensorlift.frameworks import installed
 from tensorlift.frameworks.writing import Exported
 from tensorlift.importing import Scratch, import_file
+from tensorlift.pivot.notes import Note
 
 REPORT_FILE = "report.json"
 CODE_FILE = "model.py"
@@ -153,26 +154,8 @@ class ModelResult(_Result):
 
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> Path:
         """Writes the code, weights, reports and parity test. Only `force` replaces an edit."""
-        folder = Path(folder)
-        if folder.is_file():
-            raise UsageError(f"{folder} is a file", help="a model is saved as a folder; name one")
-        files: dict[str, saving.Content] = {
-            **self._model_files(),
-            "report.html": self.report.to_html().encode(),
-            **self.companions,
-        }
-        # Relative, so that the folder and its source can move together.
-        recipe = {
-            key: os.path.relpath(value, folder.resolve()) if isinstance(value, Path) else value
-            for key, value in self.recipe.items()
-        }
-        digests = {name: saving.digest(content) for name, content in files.items()}
-        files[REPORT_FILE] = _sealed({**self.report.to_dict(), "recipe": recipe, "files": digests})
-        written = _written_before(folder)
-        saving.save(
-            folder, files, force=force, is_ours=lambda p: written.get(p.name) == saving.digest(p)
-        )
-        return folder
+        files = {**self._model_files(), **self.companions}
+        return _save_folder(Path(folder), files, self.report, self.recipe, force)
 
 
 class GraphModelResult(ModelResult):
@@ -194,6 +177,52 @@ class GraphModelResult(ModelResult):
 
     def _model_files(self) -> dict[str, saving.Content]:
         return {path.name: path for path in self.private_folder.glob(f"{self.weights_file}*")}
+
+
+@dataclass(repr=False, eq=False)
+class ScriptResult(_Result):
+    """A migrated training script. Its `name` is that of its file."""
+
+    siblings: dict[str, Path] = field(default_factory=dict)
+    """The user's other files that `code` imports as they are."""
+    recipe: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def marked(self) -> list[Note]:
+        """The parts without a translation. Each raises where it stands in `code`."""
+        return [note for note in self.report.notes if note.kind == "untranslated"]
+
+    def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> Path:
+        """Writes the script and the reports. Only `force` replaces an edit."""
+        if Path(folder, self.name).resolve() == self.recipe["script"]:
+            raise UsageError("this would replace the source", help="name another folder")
+        files = {name: path.read_bytes() for name, path in self.siblings.items()}
+        files[self.name] = self.code.encode()
+        return _save_folder(Path(folder), files, self.report, self.recipe, force)
+
+
+def _save_folder(
+    folder: Path,
+    own: Mapping[str, saving.Content],
+    report: Report,
+    recipe: Mapping[str, Any],
+    force: bool,
+) -> Path:
+    if folder.is_file():
+        raise UsageError(f"{folder} is a file", help="a migration is saved as a folder; name one")
+    files = {**own, "report.html": report.to_html().encode()}
+    # Relative, so that the folder and its source can move together.
+    recipe = {
+        key: os.path.relpath(value, folder.resolve()) if isinstance(value, Path) else value
+        for key, value in recipe.items()
+    }
+    digests = {name: saving.digest(content) for name, content in files.items()}
+    files[REPORT_FILE] = _sealed({**report.to_dict(), "recipe": recipe, "files": digests})
+    written = _written_before(folder)
+    saving.save(
+        folder, files, force=force, is_ours=lambda p: written.get(p.name) == saving.digest(p)
+    )
+    return folder
 
 
 def _sealed(content: dict[str, Any]) -> bytes:

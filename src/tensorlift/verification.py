@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorlift import api, options, progress, trees
+from tensorlift import api, options, progress, scripts, trees
 from tensorlift.checking import parity, ports
 from tensorlift.checking.failures import silence, source_failure
 from tensorlift.checking.function_ports import check_function_port, framework_of_function
@@ -19,7 +19,7 @@ from tensorlift.checking.pair import Arrays, Side, reorder
 from tensorlift.checking.report import Check, Listing, Report, Verdict
 from tensorlift.checking.tracing import build_with_sites
 from tensorlift.errors import Error, SourceError, UsageError
-from tensorlift.folders import SavedFolder, open_folder
+from tensorlift.folders import SavedFolder, SavedScript, open_folder
 from tensorlift.frameworks import installed
 from tensorlift.frameworks.running import nested_like
 from tensorlift.importing import import_file
@@ -155,6 +155,8 @@ def _as_function(value: Any) -> Any:
 
 def _verify_folder(folder: Path, float64: bool, trusted: bool) -> Report:
     saved = open_folder(folder)
+    if isinstance(saved, SavedScript):
+        return scripts.verify_saved(saved)
     installed.model_runner(saved.target)
     progress.step("loading the translation")
     load = _load_graph if saved.target in installed.GRAPH_FRAMEWORKS else _load_code
@@ -197,7 +199,7 @@ def _check_against_source(
     if recipe is None:
         raise SourceError("it was given as live objects, which cannot be loaded again")
     init, weights = recipe.init, recipe.weights
-    settings = {"layout": recipe.layout, "style": recipe.style}
+    settings: dict[str, Any] = {"layout": recipe.layout, "style": recipe.style}
     inputs = reorder(saved.examples.runs[0][0], recipe.input_orders, back=True)
     progress.step("loading the source")
     with entries.opened(recipe.reference, "model", trusted=trusted) as entry:

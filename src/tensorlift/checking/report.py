@@ -15,6 +15,8 @@ from tensorlift.pivot.notes import Note
 FORMAT_VERSION = 1
 CODE = "the code"
 """The kind of a place that is no layer."""
+TRAINING = "training steps"
+_COMPARISONS = ("outputs", TRAINING)
 STORED_WEIGHTS = "stored weights"
 """The check that appears where a hand port holds unrelated weights."""
 
@@ -143,7 +145,7 @@ class Report:
         """The verdicts in one sentence."""
         counts = [(sum(check.verdict is kind for check in self.checks), kind) for kind in Verdict]
         tally = ", ".join(f"{count} {kind}" for count, kind in counts if count)
-        compared = [check for check in self.checks if check.name.startswith("outputs")]
+        compared = [check for check in self.checks if check.name.startswith(_COMPARISONS)]
         if not self.ok:
             state = "disagrees with its source"
         elif any(check.verdict is not Verdict.NOT_CHECKED for check in compared):

@@ -152,8 +152,9 @@ def decompile(
 def migrate(
     source: str,
     /,
-    *,
+    *arguments: str,
     to: str,
+    script: bool = False,
     inputs: Inputs = None,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     init: Init = None,
@@ -169,7 +170,9 @@ def migrate(
 
     Args:
         source: The model, as `file.py:Name`. A file with one model needs no name.
-        to: `torch` or `keras`.
+        arguments: With `--script`, the script's own arguments, after `--`.
+        to: `torch`, `keras`, `flax` or `onnx`.
+        script: Translate the whole file as a training script.
         output: The folder to write. Without it the code goes to standard output.
         weights: A checkpoint of the source.
         layout: Take and return the same arrays, or order axes as the target's users do.
@@ -178,6 +181,19 @@ def migrate(
     from tensorlift.cli import terminal
 
     display = display or Display()
+    for_models = inputs or init or weights or float64 or trust_pickle or {layout, style} != {"keep"}
+    with terminal.reporting(display):
+        if script and for_models:
+            raise tensorlift.UsageError(
+                "a script makes its own model and inputs",
+                help="with `--script`, leave out the options that describe them",
+            )
+        if arguments and not script:
+            raise tensorlift.UsageError(
+                f"`{arguments[0]}` is one argument too many", help="only a `--script` takes its own"
+            )
+    if script:
+        return _migrate_script(source, arguments, to, output, not no_verify, display)
     with terminal.reporting(display), terminal.working(display.verbose):
         result = tensorlift.migrate(
             source,
@@ -201,6 +217,29 @@ def migrate(
     else:
         terminal.say("next: add `-o out/` to save the code with its weights, report and test")
     return 0
+
+
+def _migrate_script(
+    source: str,
+    arguments: Sequence[str],
+    to: str,
+    output: Path | None,
+    verify: bool,
+    display: Display,
+) -> int:
+    from tensorlift.cli import terminal
+
+    with terminal.reporting(display), terminal.working(display.verbose):
+        result = tensorlift.migrate_script(source, *arguments, to=to, verify=verify)
+        if output:
+            result.save(output, force=display.force)
+        terminal.save_page(result.report, display)
+    terminal.show_translation(result, output, display)
+    if result.marked:
+        terminal.say("next: write the parts that are marked `TODO: not translated`")
+    elif output:
+        terminal.say(f"next: python {shlex.join([str(output / result.name), *arguments])}")
+    return int(bool(result.marked))
 
 
 @app.command(sort_key=3)

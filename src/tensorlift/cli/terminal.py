@@ -22,7 +22,7 @@ from tensorlift.errors import Error, MismatchError, UsageError
 
 if TYPE_CHECKING:
     from tensorlift.cli.commands import Display
-    from tensorlift.results import FunctionResult, ModelResult
+    from tensorlift.results import FunctionResult, ModelResult, ScriptResult
 
 _COLORS = {
     Verdict.PASSED: "green",
@@ -68,7 +68,7 @@ def show_report(report: Report, display: Display) -> None:
 
 
 def show_translation(
-    result: FunctionResult | ModelResult, output: Path | None, display: Display
+    result: FunctionResult | ModelResult | ScriptResult, output: Path | None, display: Display
 ) -> None:
     if output is None and not display.json:
         others = getattr(result, "modules", {}).items()

@@ -42,9 +42,12 @@ def draft_model(
     weights: Any,
     layout: str = "keep",
     style: str = "keep",
+    alone: bool = False,
 ) -> ModelDraft:
     """Translates a model class, a builder function or a live model."""
-    lift = functools.partial(migration.draft_model, target=target, layout=layout, style=style)
+    lift = functools.partial(
+        migration.draft_model, target=target, layout=layout, style=style, alone=alone
+    )
     source = installed.framework_of_model(entry)
     if source is not None:
         if init:

@@ -98,6 +98,11 @@ def model_probes(framework: str) -> ModelProbes:
     return cast(ModelProbes, _import(framework, "runner_probes"))
 
 
+def script_part(framework: str, part: str) -> Any:
+    """The `reading`, `writing` or `probes` of a framework's training scripts."""
+    return _import(framework, f"scripts.{part}")
+
+
 def function_runner(framework: str) -> FunctionRunner:
     framework = "jax" if framework in ("flax", "linen", "equinox") else framework
     return cast(FunctionRunner, _import(framework, "runner_functions"))

@@ -124,15 +124,15 @@ class Recorder:
             return value
         if self._settled is not None and index in self._settled:
             return value
-        node, summary = self._nodes[index], self._summarise(value, depth=3)
+        node, summary = self._nodes[index], summarise(value, self._dialect)
         if isinstance(node, ast.Name):
             self.changes.read(info(node).origin, (id(sys._getframe(1)), node.id), value)
-        key = _key(summary)
+        key = key_of(summary)
         if key not in self._keys[index]:
             self._keys[index].add(key)
             details = info(node)
             details.observed.append(summary)
-            details.type = _common_type(details.observed)
+            details.type = common_type(details.observed)
         if self._dialect.is_layer(value):
             self._latest[node] = value
             if isinstance(node, ast.Call) and any(map(is_copier, info(node.func).observed)):
@@ -150,19 +150,6 @@ class Recorder:
             origin = info(call).origin
             assert origin is not None
             self.creations.append(Creation(origin, made))
-
-    def _summarise(self, value: Any, depth: int) -> Any:
-        """`value` without the tensors in it, which would keep all activations alive."""
-        if (described := self._dialect.tensor_type(value)) is not None:
-            return described
-        if isinstance(value, self._dialect.shape_classes):
-            return tuple(cast(Any, value))
-        if depth and isinstance(value, list | tuple) and len(value) <= _LONGEST_SEQUENCE:
-            items = [self._summarise(item, depth - 1) for item in value]
-            return items if isinstance(value, list) else getattr(value, "_make", tuple)(items)
-        if depth and isinstance(value, dict):
-            return {name: self._summarise(item, depth - 1) for name, item in value.items()}
-        return value
 
     def _compile(self, file: SourceFile) -> dict[tuple[str, int], types.CodeType]:
         twin = ast.parse(file.text, file.path)
@@ -232,11 +219,25 @@ def _holds_slice(node: ast.AST) -> bool:
     return isinstance(node, ast.Tuple) and any(isinstance(item, ast.Slice) for item in node.elts)
 
 
-def _key(summary: Any) -> Any:
+def summarise(value: Any, dialect: Dialect, depth: int = 3) -> Any:
+    """`value` without the tensors in it, which would keep all activations alive."""
+    if (described := dialect.tensor_type(value)) is not None:
+        return described
+    if isinstance(value, dialect.shape_classes):
+        return tuple(cast(Any, value))
+    if depth and isinstance(value, list | tuple) and len(value) <= _LONGEST_SEQUENCE:
+        items = [summarise(item, dialect, depth - 1) for item in value]
+        return items if isinstance(value, list) else getattr(value, "_make", tuple)(items)
+    if depth and isinstance(value, dict):
+        return {name: summarise(item, dialect, depth - 1) for name, item in value.items()}
+    return value
+
+
+def key_of(summary: Any) -> Any:
     if isinstance(summary, list | tuple):
-        return type(summary), *map(_key, summary)
+        return type(summary), *map(key_of, summary)
     if type(summary) is dict:
-        return dict, *((name, _key(item)) for name, item in summary.items())
+        return dict, *((name, key_of(item)) for name, item in summary.items())
     if isinstance(summary, TensorType | int | float | str | types.MethodType):
         return type(summary), summary if not isinstance(summary, types.MethodType) else id(
             summary.__func__
@@ -244,7 +245,7 @@ def _key(summary: Any) -> Any:
     return id(summary)
 
 
-def _common_type(observed: list[Any]) -> TensorType | None:
+def common_type(observed: list[Any]) -> TensorType | None:
     tensors = [seen for seen in observed if isinstance(seen, TensorType)]
     if len({(seen.rank, seen.dtype) for seen in tensors}) != 1:
         return None

@@ -49,7 +49,7 @@ class Unit:
         self.values = LibraryValues(dialect, recorder.creations)
         self.changes = recorder.changes
         self.attribute_names = {
-            name for file in sources.files.values() for name in _attribute_names(file.tree)
+            name for file in sources.files.values() for name in attribute_names(file.tree)
         }
         self._creations = recorder.creations
         self._read_attributes = {
@@ -318,7 +318,7 @@ def _changed_names(statement: ast.stmt) -> set[str]:
     return names
 
 
-def _attribute_names(tree: ast.Module) -> set[str]:
+def attribute_names(tree: ast.Module) -> set[str]:
     """Every attribute that the user's own code may give to an object."""
     names: set[str] = set()
     for node in ast.walk(tree):

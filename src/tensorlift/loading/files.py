@@ -27,7 +27,7 @@ _TRANSPARENT_MAGICS = ("%%time", "%%capture")
 
 def parse(path: Path, *, may_be_empty: bool = False) -> ast.Module:
     """The file's syntax tree. Afterwards `linecache` holds the text to which its lines refer."""
-    text = _text(path)
+    text = text_of(path)
     if text.count("\n") > MOST_LINES:
         raise _too_large(path, f"has over {MOST_LINES:,} lines")
     try:
@@ -50,7 +50,7 @@ def parse(path: Path, *, may_be_empty: bool = False) -> ast.Module:
     return tree
 
 
-def _text(path: Path) -> str:
+def text_of(path: Path) -> str:
     try:
         if path.stat().st_size > MOST_BYTES:
             raise _too_large(path, f"is larger than {MOST_BYTES // 10**6} MB")

@@ -25,6 +25,9 @@ from tensorlift.printing.helpers import include_helpers
 
 Helper = ast.FunctionDef | ast.ClassDef
 
+_DATA = ("path", "root")
+"""The parameters whose strings are the user's data, and no options."""
+
 
 def include_specialised_helpers(tree: ast.Module) -> None:
     """`include_helpers`, without the parameters that have one value wherever they are used.
@@ -139,6 +142,7 @@ def _constant_arguments(function: ast.FunctionDef, calls: list[ast.Call]) -> dic
         name: value.value
         for name, value in given[0].items()
         if isinstance(value, ast.Constant)
+        and name not in _DATA
         and (isinstance(value.value, str) or (name in defaults(function) and _is_flag(value.value)))
         and all(fingerprint(other.get(name)) == fingerprint(value) for other in given)
     }

@@ -109,6 +109,7 @@ DIALECT = Dialect(
         "proj_size": 0,
     },
     tuple_fields=("values", "indices"),
+    literal=lambda value: value.type if isinstance(value, torch.device) else None,
 )
 reads = DIALECT.calls
 

@@ -1,0 +1,1 @@
+"""Flax's training scripts: reading them, writing them, and watching their first steps."""

@@ -1,0 +1,1 @@
+"""PyTorch's training scripts: reading them, writing them, and watching their first steps."""

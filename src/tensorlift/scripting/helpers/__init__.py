@@ -1,0 +1,1 @@
+"""What generated scripts may need in any framework. Each is copied in where it is used."""
