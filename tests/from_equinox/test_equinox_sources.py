@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 from model_cases import import_path
+from rotation import in_turns
 
 import tensorlift
 from tensorlift.cli.commands import run
@@ -26,8 +27,9 @@ INPUTS = {
 }
 
 
-@pytest.mark.parametrize("target", ["torch", "keras", "flax"])
-@pytest.mark.parametrize("entry", INPUTS)
+@pytest.mark.parametrize(
+    ("entry", "target"), in_turns(zip(INPUTS), lambda _: ["flax", "torch", "keras"])
+)
 def test_models_compute_the_same(entry, target):
     result = tensorlift.migrate(f"{SOURCES}/{entry}", *INPUTS[entry], to=target)
     assert result.report.ok

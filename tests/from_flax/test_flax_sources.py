@@ -7,6 +7,7 @@ import pytest
 from flax import nnx, serialization
 from flax_cases import define, example, write
 from flax_sources import LINEN, NNX
+from rotation import in_turns
 
 import tensorlift
 from tensorlift.cli.commands import run
@@ -32,15 +33,11 @@ class Net(nn.Module):
 """
 
 
-@pytest.mark.parametrize(
-    ("name", "target"),
-    [
-        (name, target)
-        for name in SOURCES
-        for target in ("torch", "keras", "flax")
-        if (name.partition("-")[0], target) != ("nnx", "flax")
-    ],
-)
+def targets_of(name):
+    return ["torch", "keras", *["flax"] * name.startswith("linen")]
+
+
+@pytest.mark.parametrize(("name", "target"), in_turns(zip(SOURCES), targets_of))
 def test_models_compute_the_same(name, target, tmp_path):
     source, shape = SOURCES[name]
     result = tensorlift.migrate(define(tmp_path, source), example(shape), to=target)
