@@ -10,5 +10,6 @@ def in_turns(cases, targets_of):
             *case, target, marks=[pytest.mark.long] * (at != turn % len(targets_of(*case)))
         )
         for turn, case in enumerate(cases)
-        for at, target in enumerate(targets_of(*case))
+        for own in [targets_of(*case)]
+        for at, target in enumerate(own)
     ]
