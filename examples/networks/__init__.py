@@ -38,3 +38,8 @@ NETWORKS = [
     Network("LSTM", "lstm", {"torch": "ReviewLSTM", "keras": "review_lstm"}, (200,), 10000),
     Network("CNN-RNN", "cnn_rnn", {"torch": "ConvGRU", "keras": "ConvGRU"}, (200,), 5000),
 ]
+# The benchmarks take these as well.
+LARGER = [
+    Network("ResNet50", "resnet", {"torch": "resnet50", "keras": "resnet50"}, (224, 224, 3)),
+    Network("GPT", "gpt", {"torch": "GPT", "keras": "GPT"}, (128,), 5000),
+]

@@ -8,6 +8,7 @@ import dataclasses
 import inspect
 import linecache
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,8 @@ from tensorlift.checking.report import Check, Listing, Report, Verdict
 from tensorlift.checking.tracing import build_with_sites
 from tensorlift.drafts import FunctionDraft, ModelDraft
 from tensorlift.errors import Error, MismatchError, SourceError, UsageError
-from tensorlift.frameworks import installed
-from tensorlift.frameworks.running import TrustedCheckpoint
+from tensorlift.frameworks import installed, spilling
+from tensorlift.frameworks.running import TrustedCheckpoint, shard_index
 from tensorlift.loading import entries
 from tensorlift.loading.inputs import to_arrays
 from tensorlift.results import (
@@ -161,7 +162,8 @@ def migrate(
     installed.require(target)
     init, arrays = dict(init or {}), to_arrays(inputs)
     progress.step("loading the source")
-    with entries.opened(model, "model", trusted=trust_pickle) as entry, as_errors():
+    opened = entries.opened(model, "model", trusted=trust_pickle)
+    with opened as entry, as_errors(), _sparing(entry, weights, target, verify):
         settings: dict[str, Any] = {"layout": layout, "style": style}
         draft = make_draft(entry, arrays, target, init, weights, trust_pickle, **settings)
         report = Report(draft.name, draft.source, target, notes=list(draft.notes))
@@ -181,6 +183,19 @@ def migrate(
         _check_model(draft, result, entry, init, verify, float64)
     require_agreement(result)
     return result
+
+
+@contextlib.contextmanager
+def _sparing(entry: Any, weights: Any, target: str, verify: bool) -> Iterator[None]:
+    """Keeps the weights of a sharded checkpoint out of memory. The checks would need them there."""
+    with contextlib.ExitStack() as stack:
+        if shard_index(weights) and not verify and installed.framework_of_model(entry) is None:
+            stack.enter_context(spilling.spilled())
+            installed.model_runner(target)
+            for framework in {"torch", target} & {"torch", "flax"} & sys.modules.keys():
+                probes: Any = installed.model_probes(framework)
+                stack.enter_context(probes.hollow())
+        yield
 
 
 def make_draft(

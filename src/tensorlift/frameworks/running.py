@@ -293,6 +293,16 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
             (delattr if isinstance(owner, type) else object.__delattr__)(owner, name)
 
 
+def shard_index(weights: Any) -> Path | None:
+    """The file that lists a checkpoint's shards, if `weights` names that or its folder."""
+    if not isinstance(weights, str | os.PathLike):
+        return None
+    path = Path(weights)
+    if path.is_dir():
+        return max(path.glob("*.index.json"), key=lambda x: "safetensors" in x.name, default=None)
+    return path if path.name.endswith(".index.json") else None
+
+
 def checkpoint_path(weights: Any, framework: str) -> Path:
     """The existing file that `weights` names."""
     if not isinstance(weights, str | os.PathLike):
@@ -300,7 +310,7 @@ def checkpoint_path(weights: Any, framework: str) -> Path:
             f"`weights` is a {type(weights).__name__}, which holds no {framework} weights",
             help=f"pass a live {framework} model of the same class, or the path of a checkpoint",
         )
-    path = Path(weights)
+    path = shard_index(weights) or Path(weights)
     if not path.is_file():
         raise SourceError(f"the checkpoint {path} is not a file", help="check the path")
     return path

@@ -22,6 +22,7 @@ from tensorlift.frameworks.running import (
     replaced,
     require_same_tensors,
 )
+from tensorlift.frameworks.spilling import store_for
 
 WEIGHTS_FILE = "model.safetensors"
 
@@ -127,7 +128,15 @@ def read(weight: Any) -> np.ndarray:
 def write(weight: Any, value: np.ndarray) -> None:
     if tuple(weight.shape) != np.shape(value):
         raise ValueError(f"cannot write {np.shape(value)} into {tuple(weight.shape)}")
-    weight.set_value(to_tensor(value, weight.dtype))
+    if store := store_for(weight):
+        weight.set_value(mapped(store.copy(np.asarray(value, weight.dtype))))
+    else:
+        weight.set_value(to_tensor(value, weight.dtype))
+
+
+def mapped(array: np.ndarray) -> Any:
+    """`array` without a copy, which JAX does not need on the CPU."""
+    return jax.device_put(array, jax.devices("cpu")[0], may_alias=True)
 
 
 def load(model: Any, weights: Any) -> None:

@@ -33,6 +33,7 @@ from tensorlift.frameworks.running import (
     arguments_from,
     replaced,
 )
+from tensorlift.frameworks.spilling import store_for
 
 __all__ = ["common_layers"]
 
@@ -123,6 +124,20 @@ def pinned(draws: list[Draw], *, mark: bool) -> Iterator[None]:
                 stack.enter_context(replaced(kind, name, sample(name)))
         for owner, name in () if mark else dropouts:
             stack.enter_context(replaced(owner, name, unmarked(getattr(owner, name), draws)))
+        yield
+
+
+@contextmanager
+def hollow() -> Iterator[None]:
+    """While weights are spilled, a large new one is forgotten at once."""
+    original = nnx.Variable.__init__
+
+    def initialize(self: Any, value: Any, *args: Any, **keywords: Any) -> None:
+        if isinstance(value, jax.Array) and (store := store_for(value)):
+            value = runner.mapped(store.blank(value.block_until_ready().shape, value.dtype))
+        original(self, value, *args, **keywords)
+
+    with replaced(nnx.Variable, "__init__", initialize):
         yield
 
 

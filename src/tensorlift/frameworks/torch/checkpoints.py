@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import pickle
 import re
@@ -15,7 +16,7 @@ import safetensors.torch
 import torch
 
 from tensorlift.errors import SourceError
-from tensorlift.frameworks.running import TrustedCheckpoint
+from tensorlift.frameworks.running import TrustedCheckpoint, shard_index
 
 _NESTS = ("state_dict", "model_state_dict", "model", "model_state", "net", "module", "weights")
 # A checkpoint often holds its best score as a NumPy number, which is data and runs no code.
@@ -28,6 +29,8 @@ _NUMBERS = [
 
 def read(source: str | os.PathLike[str]) -> Any:
     """The content of a checkpoint file. Only a trusted one may run code."""
+    if index := shard_index(source):
+        return _read_shards(index, type(source) if isinstance(source, TrustedCheckpoint) else str)
     path = Path(source)
     try:
         with path.open("rb") as file:
@@ -52,6 +55,19 @@ def read(source: str | os.PathLike[str]) -> Any:
             f"the checkpoint {path} cannot be read: {reason}",
             help="it may be cut short or not be a PyTorch checkpoint; copy or save it again",
         ) from error
+
+
+def _read_shards(index: Path, kind: Any) -> dict[str, Any]:
+    try:
+        files = {Path(name).name for name in json.loads(index.read_bytes())["weight_map"].values()}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise SourceError(
+            f"{index} does not list shards: {error}", help="it needs a `weight_map`"
+        ) from error
+    if nested := [name for name in files if shard_index(index.with_name(name))]:
+        raise SourceError(f"{index} lists {nested[0]}, which is no shard", help="save it again")
+    shards = (read(kind(str(index.with_name(name)))) for name in sorted(files))
+    return {name: tensor for shard in shards for name, tensor in shard.items()}
 
 
 def match(content: Any, stored: Mapping[str, Any], what: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import torch
 
 from tensorlift import trees
 from tensorlift.frameworks.running import arguments_from, checkpoint_path, require_same_tensors
+from tensorlift.frameworks.spilling import Store, store_for
 from tensorlift.frameworks.torch import checkpoints
 
 WEIGHTS_FILE = "model.safetensors"
@@ -56,7 +57,15 @@ def read(weight: Any) -> np.ndarray:
 def write(weight: Any, value: np.ndarray) -> None:
     if tuple(weight.shape) != np.shape(value):  # `copy_` would broadcast.
         raise ValueError(f"cannot write {np.shape(value)} into {tuple(weight.shape)}")
-    weight.data.copy_(to_tensor(value))
+    if store := store_for(weight):
+        weight.data = _mapped(to_tensor(value).to(weight.dtype), store)
+    else:
+        weight.data.copy_(to_tensor(value))
+
+
+def _mapped(tensor: Any, store: Store) -> Any:
+    raw = tensor.contiguous().view(torch.uint8).numpy()
+    return torch.from_numpy(store.copy(raw)).view(tensor.dtype)
 
 
 def load(model: Any, weights: Any) -> None:
@@ -72,7 +81,12 @@ def load(model: Any, weights: Any) -> None:
     require_same_tensors(_shapes(stored), _shapes(state), what)
     for name, tensor in stored.items():
         value = state[name]
-        tensor.data.copy_(value.detach() if torch.is_tensor(value) else to_tensor(value))
+        value = value.detach() if torch.is_tensor(value) else to_tensor(value)
+        if store := store_for(tensor):  # A shard is mapped from its file already.
+            fits = value.dtype == tensor.dtype
+            tensor.data = value if fits else _mapped(value.to(tensor.dtype), store)
+        else:
+            tensor.data.copy_(value)
 
 
 def save(model: Any, path: Path) -> None:

@@ -23,6 +23,7 @@ from tensorlift.frameworks.running import (
     arguments_from,
     replaced,
 )
+from tensorlift.frameworks.spilling import store_for
 from tensorlift.frameworks.torch import runner, runner_common, runner_functions
 from tensorlift.frameworks.torch.runner_common import CONVOLUTIONS
 from tensorlift.frameworks.torch.runner_random import pinned
@@ -154,6 +155,34 @@ def constructing(observer: Callable[[Any], None]) -> Iterator[None]:
 
 
 @contextmanager
+def hollow() -> Iterator[None]:
+    """While weights are spilled, large new ones are neither drawn nor copied, and take no memory."""
+
+    def unless_large(draw: Any) -> Any:
+        def fill(tensor: Any, *args: Any, **keywords: Any) -> Any:
+            return tensor if store_for(tensor) else draw(tensor, *args, **keywords)
+
+        return fill
+
+    def shared(weight: Any, memo: Any) -> Any:
+        if not store_for(weight):
+            return copy(weight, memo)
+        return memo.setdefault(id(weight), nn.Parameter(weight.data, weight.requires_grad))
+
+    copy = nn.Parameter.__deepcopy__
+    places = [
+        (torch.Tensor, "uniform_"),
+        (torch.Tensor, "normal_"),
+        (nn.init, "_no_grad_trunc_normal_"),
+    ]
+    with ExitStack() as stack:
+        stack.enter_context(replaced(nn.Parameter, "__deepcopy__", shared))
+        for owner, name in places:
+            stack.enter_context(replaced(owner, name, unless_large(getattr(owner, name))))
+        yield
+
+
+@contextmanager
 def calibrating(model: Any) -> Iterator[None]:
     with ExitStack() as stack:
         for module in model.modules():
@@ -164,7 +193,9 @@ def calibrating(model: Any) -> Iterator[None]:
 
 @contextmanager
 def preserved(model: Any) -> Iterator[None]:
-    saved = [(tensor, tensor.detach().clone()) for tensor in _tensors(model)]
+    saved = [
+        (tensor, tensor.detach().clone()) for tensor in _tensors(model) if not store_for(tensor)
+    ]
     # A model may rebind a buffer, as in `self.average = 0.9 * self.average + ...`.
     buffers = [
         (module, name, buffer)
