@@ -104,7 +104,7 @@ def python(folder, *arguments):
 
 
 def trial(title, source, arrays):
-    """The verdict, and for the original and the migrated script each seed's losses and accuracy."""
+    """For the original and the migrated script, each seed's losses and accuracy."""
     kind, file, entries, gives = NETWORKS[title]
     at, (target,) = [*TITLES].index(source), TITLES.keys() - {source}
     if source == "torch":
@@ -127,7 +127,7 @@ def trial(title, source, arrays):
         for word in ("loss", "accuracy")
     )
     print(title, source, check["reason"], accuracies[..., 0].round(4).tolist(), flush=True)
-    return check["verdict"], losses, accuracies[..., 0]
+    return losses, accuracies[..., 0]
 
 
 def direction(source):
@@ -135,11 +135,9 @@ def direction(source):
 
 
 def table(results, names):
-    rows = [
-        "| Network | Data | Direction | Original | Migrated | Difference | Spread | First steps |"
-    ]
-    rows.append("| --- " * 8 + "|")
-    for (title, source), (verdict, _, accuracies) in results.items():
+    rows = ["| Network | Data | Direction | Original | Migrated | Difference | Spread |"]
+    rows.append("| --- " * 7 + "|")
+    for (title, source), (_, accuracies) in results.items():
         before, after = accuracies.mean(axis=1)
         figures = (before, after, abs(after - before), np.ptp(accuracies, axis=1).max())
         cells = [
@@ -148,14 +146,14 @@ def table(results, names):
             direction(source),
             *(f"{x:.4f}" for x in figures),
         ]
-        rows.append(f"| {' | '.join([*cells, verdict])} |")
+        rows.append(f"| {' | '.join(cells)} |")
     return "\n".join(rows)
 
 
 def draw(results, path):
     figure = matplotlib.figure.Figure((1.2 * len(results), 5), layout="constrained")
     panels = figure.subplots(2, len(results) // 2, squeeze=False).T.flat
-    for panel, ((title, source), (_, losses, _)) in zip(panels, results.items()):
+    for panel, ((title, source), (losses, _)) in zip(panels, results.items()):
         for side, label, style in zip(losses, ("original", "migrated"), ("C0-", "C1--")):
             lines = panel.plot(np.arange(side.shape[1]) + 1, side.T, style, linewidth=1)
             lines[0].set_label(label)

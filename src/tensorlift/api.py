@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import dataclasses
+import gc
 import inspect
 import linecache
 import os
@@ -32,7 +33,7 @@ from tensorlift.checking.tracing import build_with_sites
 from tensorlift.drafts import FunctionDraft, ModelDraft
 from tensorlift.errors import Error, MismatchError, SourceError, UsageError
 from tensorlift.frameworks import installed, spilling
-from tensorlift.frameworks.running import TrustedCheckpoint, shard_index
+from tensorlift.frameworks.running import TrustedCheckpoint
 from tensorlift.loading import entries
 from tensorlift.loading.inputs import to_arrays
 from tensorlift.results import (
@@ -187,9 +188,10 @@ def migrate(
 
 @contextlib.contextmanager
 def _sparing(entry: Any, weights: Any, target: str, verify: bool) -> Iterator[None]:
-    """Keeps the weights of a sharded checkpoint out of memory. The checks would need them there."""
+    """Keeps the large weights of a checkpoint out of memory. The checks would need them there."""
     with contextlib.ExitStack() as stack:
-        if shard_index(weights) and not verify and installed.framework_of_model(entry) is None:
+        is_stored = isinstance(weights, str | os.PathLike) and target != "torch"
+        if is_stored and not verify and installed.framework_of_model(entry) is None:
             stack.enter_context(spilling.spilled())
             installed.model_runner(target)
             for framework in {"torch", target} & {"torch", "flax"} & sys.modules.keys():
@@ -321,8 +323,9 @@ def _check_model(
     if verify:
         progress.step("loading the translation")
         draft.target_model = None  # Its memory is needed, and only the printed file counts.
+        gc.collect()
         try:
-            with silence():
+            with silence(), installed.undrawn(draft.target):
                 model, sites = build_with_sites(draft.target, result.load)
         except Exception as error:
             reason = f"the code fails to load: {summarize(error)}"

@@ -72,9 +72,10 @@ def build_twin(tree: ast.Module, target: str, inputs: Sequence[np.ndarray]) -> t
             namespace,
         )
         # Its fresh weights are about to be replaced, so a framework may draw them cheaply.
-        with installed.model_probes(target).constructing(lambda layer: None):
-            model = namespace[loader.name]()
-        runner.call(model, inputs)
+        with installed.undrawn(target):
+            with installed.model_probes(target).constructing(lambda layer: None):
+                model = namespace[loader.name]()
+            runner.call(model, inputs)
     except Exception as error:
         raise UnsupportedError(
             f"the translation does not run: {_cause(error)}",
@@ -152,7 +153,8 @@ def link_weights(source: Side, target: Side) -> list[WeightLink]:
             if one is None:
                 fresh = [np.array(runners[1].read(held[1][name])) for name in other.names]
                 one = _Part((), functools.partial(_constant, other.to_common(fresh)), list)
-            convert = functools.partial(_convert, one, other)
+            # Without the live weights, which would keep both models in memory.
+            convert = functools.partial(_convert, one.to_common, other.from_common)
             links.append(WeightLink(origin, one.names, other.names, convert))
     for side, linked in ((source, "sources"), (target, "targets")):
         require_linked(side, {name for link in links for name in getattr(link, linked)})
@@ -226,8 +228,10 @@ def _constant(values: Sequence[np.ndarray], _sources: Sequence[np.ndarray]) -> S
     return values
 
 
-def _convert(source: _Part, target: _Part, values: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-    converted: Sequence[np.ndarray] = target.from_common(source.to_common(values))
+def _convert(
+    to_common: Any, from_common: Any, values: Sequence[np.ndarray]
+) -> Sequence[np.ndarray]:
+    converted: Sequence[np.ndarray] = from_common(to_common(values))
     return converted
 
 

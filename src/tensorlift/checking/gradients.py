@@ -7,6 +7,7 @@ on several draws of the inputs.
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ NAME = "gradients"
 ROUNDING_UNITS = 1024
 _ATTEMPTS = 3
 # Wider than one unit, so that the noise includes the kinks that the other framework may cross.
+_BLOCK = 2**22
+"""A difference is taken in parts of so many values, to spare memory."""
 _JITTER_UNITS = 32
 _NOISE_FACTOR = 4
 _MOSTLY_NOISE = 0.1
@@ -137,6 +140,7 @@ def _measure(pair: ModelPair, samples: Samples, *, padded: bool) -> list[_Item]:
     items = _input_items(inputs, ours, reorder(theirs.inputs, pair.input_orders, back=True))
     items += [item for link in pair.links for item in _weight_items(pair, link, ours, theirs)]
     items = [item for item in items if math.isfinite(item.norm)]
+    del theirs  # Each set of gradients is as large as the model.
     for _ in range(NOISE_RUNS):
         if not any(item.wrong for item in items):
             break
@@ -145,7 +149,8 @@ def _measure(pair: ModelPair, samples: Samples, *, padded: bool) -> list[_Item]:
         for item in items:
             if item.wrong:
                 item.noise = max(item.noise or 0, item.moved(again))
-    return items
+        del again
+    return [dataclasses.replace(item, moved=lambda _: 0.0) for item in items]
 
 
 def _source_gradients(
@@ -255,6 +260,9 @@ def _without_padding_rows(
 
 
 def _distance(first: np.ndarray | None, second: np.ndarray | None) -> float:
+    if first is not None and second is not None and first.size > _BLOCK and len(first) > 1:
+        halves = (slice(len(first) // 2), slice(len(first) // 2, None))
+        return math.hypot(*(_distance(first[half], second[half]) for half in halves))
     if first is None or second is None:
         gap = second if first is None else first
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import linecache
 import re
 from collections.abc import Collection, Sequence
@@ -25,7 +26,7 @@ _NOISE_RUNS = 3
 # In units of the last place. Two frameworks' sums differ by that much, which now and then tips a
 # ReLU or a maximum, and Adam makes a whole step of the smallest gradient.
 _DISTURBANCE = 32
-_LOOSE = 0.01
+_LOOSE, _SWAMPED = 0.01, 0.1
 _ALIGNED = ("adam-epsilon", "sgd-momentum", "sparse-gradient", "recurrent-bias", "padding-gradient")
 """The declared differences that the probes can turn off."""
 _BLURRING = ("regularizers",)
@@ -110,6 +111,13 @@ def check_training(
     reason = f"the losses and the weights agree over {len(first.losses)} steps"
     moved = [(gaps[name], size) for name, (value, size) in wanted.items() if value.ndim]
     apart, distance = np.linalg.norm(np.reshape(moved, (-1, 2)), axis=0)
+    if apart > _SWAMPED * distance > 0:
+        close = (abs(a - b) <= _LOOSE * abs(a) for a, b in zip(first.losses, second.losses))
+        reason = (
+            f"rounding alone takes the weights {apart / distance:.0%} of their way apart; "
+            f"the losses of the first {len([*itertools.takewhile(bool, close)])} steps agree to 1%"
+        )
+        return Check(TRAINING, Verdict.NOT_CHECKED, reason, difference)
     if apart > _LOOSE * distance > 0:
         reason += (
             f", as far as rounding lets the source agree with itself: "

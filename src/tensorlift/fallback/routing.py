@@ -251,6 +251,7 @@ def _draft_transcript(
         # A model may adapt itself to a size for good, as Swin does with its windows.
         spare = _reader(source).private_copy(model)
         _require_same_way(source, spare, instance, [*map(np.resize, examples, shapes)])
+        del spare
     draft = lift(entry, examples, init={}, weights=instance)
     # From here on the transcript is out of the picture: the proof is against the original.
     draft.source_model = model

@@ -94,7 +94,12 @@ def compiled_where_possible(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(*args: Any) -> Any:
         if not is_watched():
             try:
-                return program(*args)
+                result = program(*args)
+                # Fused code may round one value in two ways. The gradient of a maximum then finds
+                # no element that equals it, and is 0 / 0.
+                leaves = (x for x in trees.leaves(result) if isinstance(x, jax.Array))
+                if not any(x.dtype == np.float32 and np.isnan(x).any() for x in leaves):
+                    return result
             except Exception:  # If it is a fault of the function's, it shows again below.
                 pass
         return function(*args)

@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorlift import trees
 from tensorlift.errors import SourceError
-from tensorlift.frameworks.keras import checkpoints
+from tensorlift.frameworks.keras import checkpoints, memory
 from tensorlift.frameworks.running import arguments_from, checkpoint_path, require_same_tensors
 
 WEIGHTS_FILE = "model.weights.h5"
@@ -89,11 +89,16 @@ def owned_weights(model: Any) -> dict[str, tuple[Any, Any]]:
 
 
 def read(weight: Any) -> np.ndarray:
+    if memory.is_shareable(weight.shape, weight.dtype):
+        return memory.view_of(weight)
     return to_numpy(weight)
 
 
 def write(weight: Any, value: np.ndarray) -> None:
-    weight.assign(np.asarray(value, dtype=weight.dtype))
+    if memory.is_shareable(weight.shape, weight.dtype) and np.shape(value) == tuple(weight.shape):
+        weight.assign(memory.shared_tensor(weight.shape, value))
+    else:
+        weight.assign(np.asarray(value, dtype=weight.dtype))
 
 
 def load(model: Any, weights: Any) -> None:
@@ -120,7 +125,8 @@ def refresh(model: Any) -> None:
 
 
 def save(model: Any, path: Path) -> None:
-    keras.saving.save_weights(model, str(path))
+    with memory.uncopied():
+        keras.saving.save_weights(model, str(path))
 
 
 def layers(model: Any) -> dict[str, Any]:

@@ -66,4 +66,7 @@ def _to_numpy(value: Any) -> np.ndarray:
     if not tf.is_tensor(value):
         return np.asarray(value)
     # The gradient of a gather is sparse, and NumPy by itself cannot read a `bfloat16` scalar.
-    return np.asarray(tf.convert_to_tensor(value).numpy())
+    tensor = tf.convert_to_tensor(value)
+    return np.asarray(
+        tensor if tensor.dtype == tf.float32 and tensor.shape.rank else tensor.numpy()
+    )

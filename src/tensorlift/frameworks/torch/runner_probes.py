@@ -156,7 +156,7 @@ def constructing(observer: Callable[[Any], None]) -> Iterator[None]:
 
 @contextmanager
 def hollow() -> Iterator[None]:
-    """While weights are spilled, large new ones are neither drawn nor copied, and take no memory."""
+    """While weights are spilled, large new ones are neither drawn nor copied."""
 
     def unless_large(draw: Any) -> Any:
         def fill(tensor: Any, *args: Any, **keywords: Any) -> Any:
