@@ -172,3 +172,23 @@ def test_noise_inside_a_model_is_the_same_on_both_sides(folder):
     model = Net()""",
     )
     assert "agree over 10 steps" in migrated(text, folder, "keras").report["training steps"].reason
+
+
+@pytest.mark.parametrize(
+    ("before", "factor"),
+    [
+        ("pass", "step"),
+        ("import types; config = types.SimpleNamespace(factor=0)", "config.factor"),
+        ("scale = lambda: step", "scale()"),
+        ("def scale(): return step", "scale()"),
+    ],
+)
+def test_a_value_that_changes_is_not_compiled_in(before, factor, folder, capsys, monkeypatch):
+    inside = "print(round(loss.item() / plain.item()), end='')"
+    inside += "; config.factor += 1" * ("config" in before)
+    text = loop(before=before, inside=inside, steps=4).replace(
+        "((model(x) - y) ** 2).mean().backward()",
+        f"plain = (model(x) ** 2).mean(); loss = plain * {factor}; loss.backward()",
+    )
+    result = migrated(text, folder, "keras", verify=False)
+    assert printed_by(result, folder, capsys, monkeypatch) == "0123"

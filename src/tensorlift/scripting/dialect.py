@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from tensorlift.lifting.custom import Rule, RuleT
 from tensorlift.lifting.dialect import Dialect, Table
+from tensorlift.pivot import ops
+from tensorlift.pivot.code import Code, type_of
 from tensorlift.pivot.info import TensorType
 
 if TYPE_CHECKING:
@@ -38,6 +40,13 @@ def pure(rule: RuleT) -> RuleT:
     """Marks the rule of what has no effects, and so may be tried out in code that never ran."""
     vars(rule)["pure"] = True
     return rule
+
+
+@pure
+def read_item(x: Code) -> Code:
+    """`x.item()`, which is an integer, a flag or a float as the tensor is."""
+    dtype = getattr(type_of(x), "dtype", "float32")
+    return ops.to_number(x, kind=next((kind for kind in ("int", "bool") if kind in dtype), "float"))
 
 
 @dataclass

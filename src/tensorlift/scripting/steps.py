@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,11 @@ from tensorlift.pivot.statements import (
 from tensorlift.scripting.modes import mode_of, model_calls
 from tensorlift.scripting.script import Script, splice
 from tensorlift.scripting.updates import all_ops, op_of
+
+_ON_THE_HOST = (
+    ops.to_host, ops.for_metric, ops.to_number, ops.noise, ops.noise_like, ops.random_integers,
+    ops.random_order, ops.get_rate, ops.set_rate,
+)  # fmt: skip
 
 
 @dataclass
@@ -117,17 +123,24 @@ class _Outliner:
         self.script, self.scopes, self.update, self.writer = script, scopes, update, writer
         self.statement, self.differentiated = scopes.statement(update), set[ast.AST]()
         self.optimizer = fingerprint(update.operands[0])
+        self.changed = _changed_names(script, scopes)
         self.block = scopes.block_of(self.statement)
-        self.functions = {n.name: n for n in ast.walk(script.top) if isinstance(n, ast.FunctionDef)}
+        self.functions: dict[str, ast.AST] = {}
+        for node in ast.walk(script.top):
+            match node:
+                case ast.FunctionDef(name):
+                    self.functions[name] = node
+                case ast.Assign([ast.Name(name)], ast.Lambda() as made):
+                    self.functions[name] = made
 
     def reach(self, node: ast.AST) -> list[ast.AST]:
         """The nodes under `node`, and those of the script's functions that it names."""
-        found, seen = [*ast.walk(node)], set()
+        found, seen = [*ast.walk(node)], set[Any]()
         for part in found:
-            name = getattr(part, "id", None)
-            if name in self.functions and name not in seen:
+            passed = (x.__name__ for x in info(part).observed if inspect.isroutine(x))
+            for name in {getattr(part, "id", None), *passed} & self.functions.keys() - seen:
                 seen.add(name)
-                found += ast.walk(self.functions[name])
+                found += ast.walk(self.functions[str(name)])
         return found
 
     def uses_model(self, node: ast.AST) -> bool:
@@ -136,22 +149,31 @@ class _Outliner:
     def needs_host(self, node: ast.AST) -> bool:
         """Whether running it once, to trace it, would not do."""
         return any(
-            is_op(
-                part,
-                ops.to_host,
-                ops.for_metric,
-                ops.to_number,
-                ops.noise,
-                ops.noise_like,
-                ops.random_integers,
-            )
-            or is_op(part, ops.random_order, ops.get_rate, ops.set_rate)
+            is_op(part, *_ON_THE_HOST)
             or (isinstance(part, ast.If | ast.IfExp | ast.While) and is_tensor(part.test))
             or (isinstance(part, ast.Expr) and isinstance(part.value, ast.Call))
             or (isinstance(part, ast.Attribute) and part.attr == "random")
             or isinstance(part, ast.Global | ast.Nonlocal)
             for part in self.reach(node)
         )
+
+    def reads_what_changes(self, body: list[ast.stmt]) -> bool:
+        """Whether a function that the step calls would have an outer value traced into it."""
+        own = {node for statement in body for node in ast.walk(statement)}
+        for node in (x for statement in body for x in self.reach(statement) if x not in own):
+            if isinstance(node, ast.Attribute) and node.attr in self.changed:
+                return True
+            if not isinstance(node, ast.Name) or not isinstance(node.ctx, ast.Load):
+                continue
+            home = self.scopes.function(node)
+            outer = [
+                x for x in self.scopes.binders(node) if home not in {*self.scopes.ancestors(x)}
+            ]
+            loops = (x for binder in outer for x in self.scopes.ancestors(binder))
+            repeated = any(isinstance(x, ast.For | ast.While) for x in loops)
+            if outer and (len(outer) > 1 or repeated or node.id in self.changed):
+                return True
+        return False
 
     def split(self, written: set[ast.AST]) -> tuple[list[ast.stmt], list[ast.stmt]]:
         """The statements that lead from the first use of a model to the loss, and those between."""
@@ -191,6 +213,7 @@ class _Outliner:
         given = self.inputs(ordered, nodes)
         own = {entry.arg for entry in all_parameters(holder)} if holder else set()
         stateful = [name for name, use in given.items() if self.is_stateful(use)]
+        is_open = any(map(self.needs_host, body)) or self.reads_what_changes(body)
         stays = (
             holder in self.script.compiled
             and not self.needs_host(holder or self.statement)
@@ -223,7 +246,7 @@ class _Outliner:
         result: Any = names[0] if len(names) == 1 else names
         static = [name for name, use in given.items() if self.is_static(use)]
         hashable = all(x.__hash__ for name in static for x in info(given[name]).observed)
-        compiles = hashable and not any(map(self.needs_host, body))
+        compiles = hashable and not is_open
         made = function(
             self.script.new_name("train_step"),
             parameters(given),
@@ -286,6 +309,7 @@ class _Outliner:
         varies = isinstance(self.scopes.statement(binders[0]), ast.For) or isinstance(
             binders[0], ast.arg
         )
+        varies = varies or use.id in self.changed
         return once and not varies and not self.is_stateful(use) and not _is_array(use)
 
     def is_stateful(self, use: ast.AST) -> bool:
@@ -297,6 +321,18 @@ class _Outliner:
     def is_static(self, use: ast.expr) -> bool:
         floats = info(use).observed and all(type(x) is float for x in info(use).observed)
         return not (self.is_stateful(use) or _is_array(use) or floats)
+
+
+def _changed_names(script: Script, scopes: Scopes) -> set[str]:
+    """The attributes that are set after construction, their holders, and declared globals."""
+    found: set[str] = set()
+    for node in ast.walk(script.top):
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            found.update(node.names)
+        elif isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
+            is_later = getattr(scopes.function(node), "name", "") != "__init__"
+            found.update([getattr(node, "attr", ""), getattr(node.value, "id", "")] * is_later)
+    return found
 
 
 def _is_array(use: ast.AST) -> bool:

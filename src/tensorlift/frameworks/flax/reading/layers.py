@@ -346,7 +346,3 @@ def call_batch_norm(layer: Code, x: Code, use_running_average: Any = None) -> An
 
 def call_dropout(layer: Code, inputs: Code, deterministic: Any = None) -> Any:
     return applied(layer, inputs, **flag(deterministic))
-
-
-def call_norm(layer: Code, x: Code) -> Any:
-    return applied(layer, x)

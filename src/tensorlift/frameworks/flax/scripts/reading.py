@@ -14,13 +14,13 @@ from tensorlift.frameworks.flax.scripts import optimizers  # noqa: F401
 from tensorlift.frameworks.flax.scripts.table import DIALECT, methods, prepares, reads
 from tensorlift.lifting.rules import require
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import Code, from_node, to_node, type_of
+from tensorlift.pivot.code import Code, from_node, to_node
 from tensorlift.pivot.evidence import is_tensor, was
 from tensorlift.pivot.info import TensorType, clone, info, placed
 from tensorlift.pivot.notes import note
 from tensorlift.pivot.ops.training import logarithm
 from tensorlift.pivot.statements import assign, evaluate, read_names
-from tensorlift.scripting.dialect import pure
+from tensorlift.scripting.dialect import pure, read_item
 from tensorlift.scripting.lowering import metrics
 from tensorlift.scripting.preparing import (
     callee,
@@ -44,11 +44,7 @@ reads(jax.device_get)(pure(lambda x: ops.to_host(x)))
 reads(jax.device_put)(pure(lambda x: ops.from_host(x)))
 
 
-@methods(TensorType, "item")
-@pure
-def _number(x: Code) -> Any:
-    dtype = getattr(type_of(x), "dtype", "float32")
-    return ops.to_number(x, kind=next((k for k in ("int", "bool") if k in dtype), "float"))
+methods(TensorType, "item")(read_item)
 
 
 # Random numbers. A key is only its seed here: the target draws from one stream.

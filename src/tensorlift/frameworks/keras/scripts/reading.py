@@ -14,6 +14,7 @@ from tensorlift.frameworks.keras.scripts.table import DIALECT, attributes, metho
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code, to_node
 from tensorlift.pivot.info import TensorType, inherit
+from tensorlift.pivot.notes import note
 from tensorlift.scripting.dialect import pure
 from tensorlift.scripting.preparing import calls_in, seen_as
 from tensorlift.scripting.script import Script
@@ -47,8 +48,14 @@ attributes(keras.Layer, "trainable_weights", "trainable_variables")(
 )
 
 
-@methods(keras.Model, "save_weights", "save")
+@methods(keras.Model, "save_weights")
 def _save(model: Code, filepath: Any, overwrite: Any = True) -> Any:
+    return ops.save_weights(model, filepath)
+
+
+@methods(keras.Model, "save")
+def _save_whole(model: Code, filepath: Any, overwrite: Any = True) -> Any:
+    note("changed", "saving", "only the weights are saved, and not the model or its optimizer")
     return ops.save_weights(model, filepath)
 
 

@@ -12,13 +12,13 @@ from tensorlift.frameworks.torch.scripts import data, losses, optimizers  # noqa
 from tensorlift.frameworks.torch.scripts.table import DIALECT, attributes, methods, prepares, reads
 from tensorlift.lifting.rules import drop_statements, require
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import Code, to_node, type_of
+from tensorlift.pivot.code import Code, to_node
 from tensorlift.pivot.definitions import is_op
 from tensorlift.pivot.evidence import was
 from tensorlift.pivot.info import TensorType, info, placed
 from tensorlift.pivot.nodes import Helper
 from tensorlift.pivot.notes import note, translating
-from tensorlift.scripting.dialect import pure
+from tensorlift.scripting.dialect import pure, read_item
 from tensorlift.scripting.lowering import data as stored
 from tensorlift.scripting.script import Script
 
@@ -94,11 +94,7 @@ def _integers(*args: Any, low: Any = 0, high: Any = None, size: Any = None) -> A
     return ops.random_integers(low=low, high=high, shape=size)
 
 
-@methods(TensorType, "item")
-@pure
-def _number(x: Code) -> Any:
-    dtype = getattr(type_of(x), "dtype", "float32")
-    return ops.to_number(x, kind=next((k for k in ("int", "bool") if k in dtype), "float"))
+methods(TensorType, "item")(read_item)
 
 
 # Modes and files
