@@ -1,7 +1,6 @@
 """Runs the benchmarks, or the named ones, and rewrites their tables in docs/performance.md."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -26,7 +25,5 @@ def table_of(name):
 if __name__ == "__main__":
     for name in sys.argv[1:] or ("functions", "models", "exports", "scaling"):
         table = table_of(name)
-        before, _, after = re.split(
-            rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", PAGE.read_text()
-        )
-        PAGE.write_text(before + table + after)
+        before, start, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")
+        PAGE.write_text(before + start + table + rest[rest.index("<!-- end -->") :])

@@ -171,4 +171,4 @@ def test_a_deviation_of_zero_has_a_finite_gradient(migrated):
             def forward(self, x):
                 return (x * 0).std(1) + x.sum(1)
     """
-    assert migrated("torch", source, (4,)).report["gradients"].verdict.name == "PASSED"
+    assert migrated("torch", source, (4,), verify=True).report["gradients"].verdict == "passed"

@@ -8,6 +8,9 @@ def leaves(tree: Any) -> Any:
     """The arrays in nested containers, in JAX's order: dicts by sorted key, and no `None`s."""
     if isinstance(tree, dict):
         tree = [tree[key] for key in (tree if isinstance(tree, OrderedDict) else sorted(tree))]
-    if isinstance(tree, list | tuple):
-        return [leaf for item in tree for leaf in leaves(item)]
-    return [] if tree is None else [tree]
+    if not isinstance(tree, (list, tuple)):
+        return [] if tree is None else [tree]
+    found = []
+    for item in tree:
+        found += [item] if hasattr(item, "__dlpack__") else leaves(item)
+    return found
