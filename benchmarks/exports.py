@@ -8,7 +8,7 @@ from pathlib import Path
 import onnxruntime
 import torch
 from networks import LARGER, NETWORKS
-from timing import row, side_by_side
+from timing import row, seconds, side_by_side
 
 import tensorlift
 from tensorlift.frameworks.installed import TITLES
@@ -34,7 +34,8 @@ def runner(path, x):
 def compare(network, folder):
     entry, x = network.entry("torch"), network.inputs("torch", 2)
     theirs = functools.partial(export, entry, x, folder / "theirs.onnx")
-    theirs()
+    # Exporting a recurrent network takes half a minute, which leaves little noise to average out.
+    rounds = 3 if seconds(theirs) < 10 else 1
     tensorlift.migrate(entry, x, to="onnx", verify=False).save(folder / "ours")
     batch = network.inputs("torch", 32 if network.title == "Small CNN" else 2)
     both = (runner(folder / path, batch) for path in ("ours/model.onnx", "theirs.onnx"))
@@ -43,7 +44,7 @@ def compare(network, folder):
         ours = functools.partial(tensorlift.migrate, entry, x, to=target, verify=False)
         row(
             f"Migrating {network.title} to {TITLES[target]}",
-            side_by_side(ours, theirs, 3, warm=0),
+            side_by_side(ours, theirs, rounds, warm=0),
             1.0,
         )
 

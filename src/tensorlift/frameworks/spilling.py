@@ -19,6 +19,17 @@ import numpy as np
 LEAST_VALUES = 2**18
 # Each mapping holds a file descriptor, so many tensors share one.
 _FILE_BYTES = 2**30
+_STRIP = 128
+
+
+def copy_into(target: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """Copies a transposed matrix in strips that fit the cache, which is several times as fast."""
+    if target.ndim == 2 and not np.asarray(value).flags.c_contiguous:
+        for start in range(0, target.shape[1], _STRIP):
+            target[:, start : start + _STRIP] = value[:, start : start + _STRIP]
+    else:
+        target[...] = value
+    return target
 
 
 class Store:

@@ -18,6 +18,9 @@ from tensorlift.frameworks.running import PINNED_NORMAL, PINNED_UNIFORM, Draw, r
 
 SAMPLERS = ("bernoulli", "normal", "uniform")
 
+# A larger kernel repeats these values. It is a prime, so that no two rows are alike.
+_MOST_DRAWN = 1_000_003
+
 
 @contextmanager
 def pinned_samplers(draws: list[Draw]) -> Iterator[None]:
@@ -43,12 +46,12 @@ def drawing_cheaply() -> Iterator[None]:
     def truncated(key: Any, low: Any, high: Any, shape: Any, dtype: Any, **options: Any) -> Any:
         if is_traced(key) or (low, high) != (-2, 2) or any(options.values()):
             return original(key, low, high, shape, dtype, **options)
-        values = generator.standard_normal(tuple(shape), np.float32).reshape(-1)
+        values = generator.standard_normal(min(math.prod(shape), _MOST_DRAWN), np.float32)
         outside = np.flatnonzero(np.abs(values) > high)
         while outside.size:
             values[outside] = generator.standard_normal(outside.size, np.float32)
             outside = outside[np.abs(values[outside]) > high]
-        return to_tensor(values.reshape(shape), dtype)
+        return to_tensor(np.resize(values, shape), dtype)
 
     with replaced(samplers, "truncated_normal", truncated):
         yield

@@ -12,7 +12,7 @@ import numpy as np
 from keras.src import backend
 
 from tensorlift.frameworks.running import replaced
-from tensorlift.frameworks.spilling import LEAST_VALUES
+from tensorlift.frameworks.spilling import LEAST_VALUES, copy_into
 
 _ALIGNMENT = 64
 
@@ -30,12 +30,13 @@ def shared_tensor(shape: Any, value: Any = None) -> Any:
     start = -room.ctypes.data % _ALIGNMENT
     array = room[start : start - _ALIGNMENT].view("float32").reshape(shape)
     if value is not None:
-        array[...] = value
+        copy_into(array, value)
     return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
 
 
 def view_of(weight: Any) -> np.ndarray:
-    return np.asarray(keras.ops.convert_to_tensor(weight.value))
+    tensor = keras.ops.convert_to_tensor(weight.value)
+    return np.from_dlpack(tensor) if "CPU" in tensor.device else np.asarray(tensor)
 
 
 @contextmanager

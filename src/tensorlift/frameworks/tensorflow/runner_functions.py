@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tensorlift import trees
 from tensorlift.frameworks.running import prepare_eager, unknown_traits
+from tensorlift.frameworks.spilling import LEAST_VALUES
 
 
 def is_tensor(value: Any) -> bool:
@@ -67,6 +68,9 @@ def _to_numpy(value: Any) -> np.ndarray:
         return np.asarray(value)
     # The gradient of a gather is sparse, and NumPy by itself cannot read a `bfloat16` scalar.
     tensor = tf.convert_to_tensor(value)
-    return np.asarray(
-        tensor if tensor.dtype == tf.float32 and tensor.shape.rank else tensor.numpy()
+    is_large = tensor.dtype == tf.float32 and tensor.shape.num_elements() >= LEAST_VALUES
+    return (
+        np.from_dlpack(tensor)
+        if is_large and "CPU" in tensor.device
+        else np.asarray(tensor.numpy())
     )
