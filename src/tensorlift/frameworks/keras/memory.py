@@ -35,7 +35,7 @@ def shared_tensor(shape: Any, value: Any = None) -> Any:
 
 
 def view_of(weight: Any) -> np.ndarray:
-    tensor = keras.ops.convert_to_tensor(weight.value)
+    tensor = weight.value.read_value()
     return np.from_dlpack(tensor) if "CPU" in tensor.device else np.asarray(tensor)
 
 
