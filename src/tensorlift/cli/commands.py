@@ -19,6 +19,7 @@ app = App(
     version=tensorlift.__version__,
     default_parameter=Parameter(negative=()),
     result_action="return_value",
+    help_format="plaintext",  # Importing a Markdown parser would take a third of `--help`.
 )
 
 Inputs = Annotated[
