@@ -132,7 +132,7 @@ def decompiling():
 
 def growth():
     tenfold("100,000 against 10,000 equations", ("equations", 10_000), ("equations", 100_000))
-    tenfold("1,000 against 100 layers", *(("chain", n, 256, None, "keras") for n in (100, 1000)))
+    tenfold("300 against 30 layers", *(("chain", n, 256, None, "keras") for n in (30, 300)))
     tenfold("200 M against 20 M weights", *(("chain", 5, n, None, "keras") for n in (2000, 6325)))
 
 
