@@ -10,7 +10,7 @@ def leaves(tree: Any) -> Any:
         tree = [tree[key] for key in (tree if isinstance(tree, OrderedDict) else sorted(tree))]
     if not isinstance(tree, (list, tuple)):
         return [] if tree is None else [tree]
-    found = []
+    found: list[Any] = []
     for item in tree:
         found += [item] if hasattr(item, "__dlpack__") else leaves(item)
     return found
