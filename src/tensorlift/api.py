@@ -193,8 +193,8 @@ def _sparing(entry: Any, weights: Any, target: str, verify: bool) -> Iterator[No
         is_stored = isinstance(weights, str | os.PathLike) and target != "torch"
         if is_stored and not verify and installed.framework_of_model(entry) is None:
             stack.enter_context(spilling.spilled())
-            installed.model_runner(target)
-            for framework in {"torch", target} & {"torch", "flax"} & sys.modules.keys():
+            # A PyTorch source has imported its framework by now.
+            for framework in ({"torch"} & sys.modules.keys()) | ({"flax"} & {target}):
                 probes: Any = installed.model_probes(framework)
                 stack.enter_context(probes.hollow())
         yield
