@@ -146,6 +146,7 @@ def test_stored_starting_weights_are_not_lost_silently(folder):
         def __init__(self):
             super().__init__()
             self.head = nn.Linear(3, 1)
+            self.options = dict(pretrained=False)
             self.head.load_state_dict(torch.load("start.pt"))
 
         def forward(self, x):

@@ -46,9 +46,9 @@ def _loads(code: ast.AST) -> bool:
     names = {getattr(node, "attr", getattr(node, "id", "")) for node in ast.walk(code)}
     keywords = (node for node in ast.walk(code) if isinstance(node, ast.keyword))
     asked = [from_node(x.value) for x in keywords if x.arg in ("weights", "pretrained")]
-    if asked:
-        return any(value is not None and value is not False for value in asked)
-    return not names.isdisjoint({*_LOADERS, "applications"})
+    by_default = "applications" in names and not asked
+    wanted = any(value is not None and value is not False for value in asked)
+    return by_default or wanted or not names.isdisjoint(_LOADERS)
 
 
 def build_models(script: Script, *, all_lazy: bool) -> None:
