@@ -20,8 +20,8 @@ import torch_samples
 import tensorlift
 from tensorlift import trees
 from tensorlift.frameworks import installed
-from tensorlift.importing import import_file
-from tensorlift.migration import draft_model
+from tensorlift.migrating.pipeline import draft_model
+from tensorlift.output.importing import import_file
 
 TOLERANCE = 5e-5
 OTHER = {"torch": "keras", "keras": "torch"}

@@ -6,9 +6,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tensorlift.api import decompile, migrate
+    from tensorlift.api.functions import decompile
+    from tensorlift.api.inspection import Inspection, inspect
+    from tensorlift.api.models import migrate
+    from tensorlift.api.scripts import migrate_script
+    from tensorlift.api.verification import verify
     from tensorlift.checking.report import Check, Report, Verdict
-    from tensorlift.decompilation import register_primitive
+    from tensorlift.decompiling.pipeline import register_primitive
     from tensorlift.errors import (
         Error,
         MismatchError,
@@ -17,11 +21,8 @@ if TYPE_CHECKING:
         UnsupportedError,
         UsageError,
     )
-    from tensorlift.inspection import Inspection, inspect
     from tensorlift.lifting.custom import register_rule
-    from tensorlift.results import FunctionResult, ModelResult, ScriptResult
-    from tensorlift.scripts import migrate_script
-    from tensorlift.verification import verify
+    from tensorlift.output.results import FunctionResult, ModelResult, ScriptResult
 
 __version__ = "0.1.0"
 
@@ -50,15 +51,16 @@ __all__ = [
 
 # Each name is imported on first use, so that `--help` does not wait even for NumPy.
 _HOMES = {
-    **dict.fromkeys(("decompile", "migrate"), "api"),
+    "decompile": "api.functions",
+    "migrate": "api.models",
     **dict.fromkeys(("Check", "Report", "Verdict"), "checking.report"),
     **dict.fromkeys((name for name in __all__ if name.endswith("Error")), "errors"),
-    **dict.fromkeys(("Inspection", "inspect"), "inspection"),
-    **dict.fromkeys(("FunctionResult", "ModelResult", "ScriptResult"), "results"),
-    "migrate_script": "scripts",
-    "register_primitive": "decompilation",
+    **dict.fromkeys(("Inspection", "inspect"), "api.inspection"),
+    **dict.fromkeys(("FunctionResult", "ModelResult", "ScriptResult"), "output.results"),
+    "migrate_script": "api.scripts",
+    "register_primitive": "decompiling.pipeline",
     "register_rule": "lifting.custom",
-    "verify": "verification",
+    "verify": "api.verification",
 }
 
 

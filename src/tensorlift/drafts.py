@@ -57,6 +57,17 @@ class WeightLink:
 
 
 @dataclass
+class Habits:
+    """What a training script has to know of a model's translation."""
+
+    is_lazy: bool = False
+    """It makes weights only in its first call."""
+    has_initializers: bool = False
+    picks_rows: bool = False
+    """It looks rows up, as an embedding does, whose gradient TensorFlow keeps sparse."""
+
+
+@dataclass
 class ModelDraft:
     """A migrated model."""
 
@@ -79,4 +90,7 @@ class ModelDraft:
     """Per input, the transposition from the source's array to the target's. `None`: the same."""
     output_orders: list[tuple[int, ...] | None]
     """The same per output leaf. Empty where none is transposed."""
+    habits: Habits = field(default_factory=Habits)
+    source_output: Any = None
+    """What `source_model` gives for `inputs`, if that is known without another call."""
     notes: list[Note] = field(default_factory=list)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from tensorlift.pivot.info import Origin
@@ -86,3 +87,9 @@ def _excerpt(origin: Origin) -> list[str]:
         marked = text.encode()[origin.column : stop].decode(errors="ignore")
         lines.append(f"{' ' * len(str(origin.line))} | {' ' * len(before)}{'^' * len(marked)}")
     return lines
+
+
+def some(names: Sequence[str], most: int = 4) -> str:
+    """The first few of `names` for a message, and how many more there are."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -82,11 +82,11 @@ def test_large_constants_go_beside_the_file_and_stay_out_of_the_text(tmp_path, m
 
 
 def test_the_verifier_runs_the_file(monkeypatch):
-    def with_another_op(model, path, save=files.ir.save, **options):
+    def with_another_op(model, path, write=files._write_whole):
         model.graph[0].op_type = "Cos"
-        save(model, path, **options)
+        write(model, path)
 
-    monkeypatch.setattr(files.ir, "save", with_another_op)
+    monkeypatch.setattr(files, "_write_whole", with_another_op)
     with pytest.raises(tensorlift.MismatchError):
         tensorlift.decompile(jnp.sin, X, to="onnx")
 

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 
 import tensorlift
 from tensorlift import trees
-from tensorlift.decompilation import gradient_of
+from tensorlift.decompiling.pipeline import gradient_of
 from tensorlift.frameworks.installed import function_runner
 from tensorlift.options import FUNCTION_TARGETS
 

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tensorlift
-from tensorlift.decompilation import gradient_of
+from tensorlift.decompiling.pipeline import gradient_of
 
 RANDOM = np.random.default_rng(0)
 

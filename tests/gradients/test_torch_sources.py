@@ -13,7 +13,7 @@ from torch.func import functional_call, grad, grad_and_value, hessian, jacfwd, v
 from torch.utils.checkpoint import checkpoint
 
 import tensorlift
-from tensorlift.decompilation import gradient_of
+from tensorlift.decompiling.pipeline import gradient_of
 
 RANDOM = torch.Generator().manual_seed(0)
 Pair = collections.namedtuple("Pair", ["weight", "bias"])

@@ -116,3 +116,12 @@ def test_masked_steps_in_a_chain(migrated):
     tokens = "layers.Embedding(9, 3, mask_zero=True)"
     both_ways = "layers.Bidirectional(layers.GRU(3, return_sequences=True))"
     migrated("keras", chain(tokens, both_ways), [8], to="flax")
+
+
+def test_a_layer_replaces_one_that_became_a_function(migrated):
+    source = module(
+        "return self.shortcut(x) + self.gate(x)",
+        "self.shortcut = nn.Identity(); self.gate = nn.ReLU(); "
+        "self.shortcut = nn.Sequential(nn.Linear(4, 4), nn.Tanh()); self.gate = nn.Linear(4, 4)",
+    )
+    assert migrated("torch", source, (4,), to="flax").code.count("nnx.data(") == 2

@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 import tensorlift
+from tensorlift.frameworks.checkpoints import TrustedCheckpoint
 from tensorlift.frameworks.keras import runner as keras_runner
-from tensorlift.frameworks.running import TrustedCheckpoint
 from tensorlift.frameworks.torch import runner as torch_runner
 
 

@@ -19,9 +19,9 @@ import torch
 from torch import nn
 
 import tensorlift
-from tensorlift import migration
 from tensorlift.checking import figures
-from tensorlift.importing import import_file
+from tensorlift.migrating import pipeline as migration
+from tensorlift.output.importing import import_file
 
 X = np.random.default_rng(0).normal(size=(2, 3)).astype("float32")
 MARKUP = "</script><b id='injected'>"

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 import tensorlift
-from tensorlift import saving
+from tensorlift.output import saving
 
 OLD = {"a.py": b"old a", "b.bin": b"old b"}
 

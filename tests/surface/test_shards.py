@@ -38,7 +38,8 @@ def sharded(model, folder, dtype=torch.float32):
     [
         ("flax", torch.float32, False, 2),
         ("flax", torch.bfloat16, False, 4),
-        ("onnx", torch.float32, False, 0),
+        ("onnx", torch.float32, False, 2),
+        ("keras", torch.float32, False, 2),
         ("keras", torch.float32, True, 0),
     ],
 )

@@ -10,7 +10,7 @@ import numpy as np
 from tensorlift.checking.pair import ModelPair, Side
 from tensorlift.checking.report import Check, Verdict, WeightRow
 from tensorlift.drafts import WeightLink
-from tensorlift.frameworks.running import some
+from tensorlift.errors import some
 
 
 def weight_rows(pair: ModelPair) -> list[WeightRow]:

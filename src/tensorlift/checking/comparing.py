@@ -160,7 +160,12 @@ def noise_like(shape: Sequence[int], random: np.random.Generator) -> np.ndarray:
     """Standard normal float32 values. A huge array repeats a block, which is much quicker."""
     size, block = int(np.prod(shape)), 1_000_003  # A prime, so that no two rows are alike.
     values = random.standard_normal(min(size, block), dtype=np.float32)
-    return (values if size <= block else np.resize(values, size)).reshape(shape)
+    if size <= block:
+        return values.reshape(shape)
+    noise = np.empty(size, np.float32)
+    for start in range(0, size, block):
+        noise[start : start + block] = values[: size - start]
+    return noise.reshape(shape)
 
 
 def jitter(array: np.ndarray, random: np.random.Generator, units: float = 1) -> np.ndarray:

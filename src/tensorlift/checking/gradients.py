@@ -11,24 +11,27 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tensorlift import trees
-from tensorlift.checking.comparing import NOISE_RUNS, is_real, noise_like, unit
+from tensorlift.checking.comparing import NOISE_RUNS, SEED, is_real, noise_like, unit
 from tensorlift.checking.failures import is_refusal, summarize
 from tensorlift.checking.pair import Arrays, ModelPair, reorder
 from tensorlift.checking.report import Check, Difference, Verdict
 from tensorlift.checking.samples import Samples
 from tensorlift.drafts import WeightLink
+from tensorlift.frameworks import buffers
 from tensorlift.frameworks.running import Gradients
 
 NAME = "gradients"
 ROUNDING_UNITS = 1024
 _ATTEMPTS = 3
-# Wider than one unit, so that the noise includes the kinks that the other framework may cross.
-_BLOCK = 2**22
+_BLOCK = 2**20
 """A difference is taken in parts of so many values, to spare memory."""
+_DIGEST_ROWS, _DIGEST_COLUMNS = 32, 4099
+# Wider than one unit, so that the noise includes the kinks that the other framework may cross.
 _JITTER_UNITS = 32
 _NOISE_FACTOR = 4
 _MOSTLY_NOISE = 0.1
@@ -126,7 +129,9 @@ def _agreement(pair: ModelPair, items: list[_Item], topics: set[str]) -> Check:
 
 
 def _measure(pair: ModelPair, samples: Samples, *, padded: bool) -> list[_Item]:
+    buffers.release(pair.source.weights)
     inputs, cotangents, ours = _source_gradients(pair, samples, padded)
+    buffers.release(pair.source.weights)
     target = pair.target
     try:
         with target.steady():
@@ -140,7 +145,7 @@ def _measure(pair: ModelPair, samples: Samples, *, padded: bool) -> list[_Item]:
     items = _input_items(inputs, ours, reorder(theirs.inputs, pair.input_orders, back=True))
     items += [item for link in pair.links for item in _weight_items(pair, link, ours, theirs)]
     items = [item for item in items if math.isfinite(item.norm)]
-    del theirs  # Each set of gradients is as large as the model.
+    del ours, theirs  # Each set of gradients is as large as the model.
     for _ in range(NOISE_RUNS):
         if not any(item.wrong for item in items):
             break
@@ -180,8 +185,8 @@ def _input_items(
     for index, (array, wanted, got) in enumerate(zip(inputs, ours.inputs, theirs)):
         if is_real(array):
 
-            def moved(again: Gradients, index: int = index) -> float:
-                return _distance(ours.inputs[index], again.inputs[index])
+            def moved(again: Gradients, index: int = index, first: Any = wanted) -> float:
+                return _distance(first, again.inputs[index])
 
             error, norm = _distance(wanted, got), _distance(wanted, None)
             items.append(_Item(f"input {index}", None, error, norm, unit(array.dtype), moved))
@@ -200,8 +205,10 @@ def _weight_items(
         value = found.weights.get(name)
         return np.zeros(shape, np.float32) if value is None else value
 
+    digests = {name: _digest(ours.weights[name]) for name in trained}
+
     def moved(again: Gradients) -> float:
-        return math.hypot(*(_distance(ours.weights[name], again.weights[name]) for name in trained))
+        return math.hypot(*(_distance(x, _digest(again.weights[n])) for n, x in digests.items()))
 
     before = [filled(ours, name, source.shape(name)) for name in link.sources]
     wanted = list(link.convert(before))
@@ -257,6 +264,20 @@ def _without_padding_rows(
                 wanted[index][row] = got[index][row] = 0
                 topics[index] = "padding-gradient"
     return topics
+
+
+def _digest(gradient: np.ndarray | None) -> np.ndarray | None:
+    """Stands in for a large gradient where only the noise in it matters.
+
+    Sums of its values under random signs keep distances to within a few percent.
+    """
+    if gradient is None or gradient.size <= _BLOCK:
+        return gradient
+    flat, rows = gradient.ravel(), gradient.size // _DIGEST_COLUMNS
+    signs = np.random.default_rng(SEED).choice(np.array([-1, 1], "f4"), (_DIGEST_ROWS, rows))
+    with np.errstate(all="ignore"):
+        sums = signs @ flat[: rows * _DIGEST_COLUMNS].reshape(rows, -1) / math.sqrt(_DIGEST_ROWS)
+    return np.concatenate([sums.ravel(), flat[rows * _DIGEST_COLUMNS :]])
 
 
 def _distance(first: np.ndarray | None, second: np.ndarray | None) -> float:

@@ -21,7 +21,8 @@ from tensorlift.checking.perturbing import LEAST_RESPONSE, perturb, response
 from tensorlift.checking.report import Check, Report, Verdict
 from tensorlift.checking.samples import LARGE, Samples, Shapes
 from tensorlift.checking.training import check_training
-from tensorlift.frameworks.running import Draw, some
+from tensorlift.errors import some
+from tensorlift.frameworks.running import Draw
 
 DOUBLE_AGREEMENT = 1e-11
 """The share of the output's scale to which both sides must agree in float64."""

@@ -70,13 +70,17 @@ def trace(side: Side, run: Callable[[], Any], *, wired: bool = True) -> list[Lay
 
 
 def build_with_sites(framework: str, build: Callable[[], Any]) -> tuple[Any, dict[str, Origin]]:
-    """The model that `build` returns, and by each layer's path the line that made it."""
+    """The model that `build` returns, and by each layer's path the line that made it.
+
+    Only the weights that `build` loads mean anything.
+    """
     made: dict[int, tuple[Any, Origin | None]] = {}
 
     def observe(layer: Any) -> None:
         made.setdefault(id(layer), (layer, _users_line(layer)))
 
-    with model_probes(framework).constructing(observe):
+    probes = model_probes(framework)
+    with probes.constructing(observe), probes.undrawn():
         model = build()
     layers = model_runner(framework).layers(model)
     sites = {path: made.get(id(layer), (None, None))[1] for path, layer in layers.items()}

@@ -36,7 +36,8 @@ from tensorlift.checking.report import Check, FirstDifference, Place, Verdict
 from tensorlift.checking.samples import Samples
 from tensorlift.checking.tracing import running_place
 from tensorlift.drafts import WeightLink
-from tensorlift.frameworks.running import Draw, some
+from tensorlift.errors import some
+from tensorlift.frameworks.running import Draw
 
 OUTPUTS, STATISTICS, RANDOM = "training outputs", "running statistics", "random layers"
 _REPEATS = 3

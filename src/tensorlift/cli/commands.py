@@ -108,7 +108,7 @@ def decompile(
         free: list[Any] = [specs.named_sizes(spec) or None for spec in inputs or []]
         chosen_source = framework and options.function_source(framework)
         with entries.opened(source, "function") as function:
-            from tensorlift.decompilation import gradient_of, source_arrays
+            from tensorlift.decompiling.pipeline import gradient_of, source_arrays
             from tensorlift.loading.detecting import source_of
 
             framework = chosen_source or source_of(function, ())

@@ -16,13 +16,14 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
-from tensorlift import progress, saving
+from tensorlift import progress
 from tensorlift.checking.report import Report, Verdict
 from tensorlift.errors import Error, MismatchError, UsageError
+from tensorlift.output import saving
 
 if TYPE_CHECKING:
     from tensorlift.cli.commands import Display
-    from tensorlift.results import FunctionResult, ModelResult, ScriptResult
+    from tensorlift.output.results import FunctionResult, ModelResult, ScriptResult
 
 _COLORS = {
     Verdict.PASSED: "green",

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorlift.api import decompile
+from tensorlift.api.functions import decompile
 from tensorlift.frameworks import installed
 
 __all__ = [

@@ -13,9 +13,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from tensorlift import construction, migration, trees
+from tensorlift import trees
 from tensorlift.drafts import ModelDraft, WeightLink
-from tensorlift.errors import SourceError, UnsupportedError, UsageError
+from tensorlift.errors import SourceError, UnsupportedError, UsageError, some
 from tensorlift.fallback.sketching.drafting import draft_sketched
 from tensorlift.fallback.transcripts import (
     Counterpart,
@@ -24,10 +24,10 @@ from tensorlift.fallback.transcripts import (
     agree,
     is_installed,
 )
-from tensorlift.frameworks import installed
-from tensorlift.frameworks.running import some
+from tensorlift.frameworks import buffers, installed
 from tensorlift.lifting.custom import outside_rule
 from tensorlift.lifting.sources import Sources
+from tensorlift.migrating import construction, pipeline
 from tensorlift.pivot.notes import Note
 
 _WAY_ON = "migrate the class or function that builds the model, with `weights=model`"
@@ -46,13 +46,13 @@ def draft_model(
 ) -> ModelDraft:
     """Translates a model class, a builder function or a live model."""
     lift = functools.partial(
-        migration.draft_model, target=target, layout=layout, style=style, alone=alone
+        pipeline.draft_model, target=target, layout=layout, style=style, alone=alone
     )
     source = installed.framework_of_model(entry)
     if source is not None:
         if init:
             raise UsageError("a live model is built already", help="leave out `init`")
-        migration.require_other_target(source, target)
+        pipeline.require_other_target(source, target)
         if source in installed.GRAPH_FRAMEWORKS:
             return draft_sketched(source, entry, inputs, weights, lift)
         return _draft_live(source, entry, inputs, weights, lift)
@@ -96,7 +96,7 @@ def _draft_built(
     lift: functools.partial[ModelDraft],
 ) -> ModelDraft:
     """Translates the graph of the model that `entry` builds."""
-    with migration.users_code(entry):
+    with pipeline.users_code(entry):
         model = construction.build(entry, init)
     source = installed.framework_of_model(model)
     if source is None:
@@ -104,7 +104,7 @@ def _draft_built(
             f"`{entry.__name__}` gives a {type(model).__name__}, which is not a model",
             help="name the model's class, or a function that returns the model",
         )
-    migration.require_other_target(source, lift.keywords["target"])
+    pipeline.require_other_target(source, lift.keywords["target"])
     if not _has_graph(source):
         raise _NoGraph(f"`{entry.__name__}` is built from another library's models", help=_WAY_ON)
     examples = _prepare(source, model, inputs, weights)
@@ -194,7 +194,7 @@ def _prepare(
 ) -> list[np.ndarray]:
     """Runs `model` once and loads `weights` into it. Returns the example."""
     runner = installed.model_runner(source)
-    examples = [*inputs] or migration.stated_examples(_reader(source).stated_inputs(model))
+    examples = [*inputs] or pipeline.stated_examples(_reader(source).stated_inputs(model))
     try:
         runner.call(model, examples)
     except Exception as error:
@@ -252,9 +252,10 @@ def _draft_transcript(
         spare = _reader(source).private_copy(model)
         _require_same_way(source, spare, instance, [*map(np.resize, examples, shapes)])
         del spare
+    buffers.release(originals)
     draft = lift(entry, examples, init={}, weights=instance)
     # From here on the transcript is out of the picture: the proof is against the original.
-    draft.source_model = model
+    draft.source_model, draft.source_output = model, None
     draft.links = [_relink(link, counterparts) for link in draft.links]
     draft.notes += [Note("fixed", "graph", message) for message in transcript.frozen]
     return draft

@@ -7,7 +7,6 @@ import importlib.util
 import os
 import sys
 import types
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
 from tensorlift.errors import MissingFrameworkError
@@ -102,11 +101,6 @@ def model_probes(framework: str) -> ModelProbes:
 def script_part(framework: str, part: str) -> Any:
     """The `reading`, `writing` or `probes` of a framework's training scripts."""
     return _import(framework, f"scripts.{part}")
-
-
-def undrawn(framework: str) -> AbstractContextManager[None]:
-    """Spares the drawing of large weights that are to be replaced, where that costs memory."""
-    return _import(framework, "memory").undrawn() if framework == "keras" else nullcontext()
 
 
 def function_runner(framework: str) -> FunctionRunner:

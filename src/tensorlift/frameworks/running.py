@@ -6,7 +6,6 @@ its `runner_functions` module a `FunctionRunner`.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -15,7 +14,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from tensorlift import trees
-from tensorlift.errors import SourceError
 from tensorlift.frameworks.lineage import Lineage
 
 if TYPE_CHECKING:
@@ -27,16 +25,6 @@ LayerObserver = Callable[[Any, Sequence[Any], Sequence[Any]], None]
 PINNED_NORMAL = 0.7
 PINNED_UNIFORM = 0.6
 """What every standard normal and every uniform draw yields while randomness is pinned."""
-
-
-@dataclass(frozen=True)
-class TrustedCheckpoint:
-    """A checkpoint whose owner allows it to run code while it is unpickled."""
-
-    path: str
-
-    def __fspath__(self) -> str:
-        return self.path
 
 
 @dataclass(frozen=True)
@@ -199,6 +187,9 @@ class ModelProbes(Protocol):
     def constructing(self, observer: Callable[[Any], None]) -> AbstractContextManager[None]:
         """Passes each layer that is made to `observer`, from inside its constructor."""
 
+    def undrawn(self) -> AbstractContextManager[Any]:
+        """Spares the work and memory of initial weights, in a model that gets others next."""
+
     def pinned(self, draws: list[Draw], *, mark: bool) -> AbstractContextManager[None]:
         """Replaces random draws by constants and lists them. Dropout keeps everything.
 
@@ -293,57 +284,6 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
             (delattr if isinstance(owner, type) else object.__delattr__)(owner, name)
 
 
-def shard_index(weights: Any) -> Path | None:
-    """The file that lists a checkpoint's shards, if `weights` names that or its folder."""
-    if not isinstance(weights, str | os.PathLike):
-        return None
-    path = Path(weights)
-    if path.is_dir():
-        return max(path.glob("*.index.json"), key=lambda x: "safetensors" in x.name, default=None)
-    return path if path.name.endswith(".index.json") else None
-
-
-def checkpoint_path(weights: Any, framework: str) -> Path:
-    """The existing file that `weights` names."""
-    if not isinstance(weights, str | os.PathLike):
-        raise SourceError(
-            f"`weights` is a {type(weights).__name__}, which holds no {framework} weights",
-            help=f"pass a live {framework} model of the same class, or the path of a checkpoint",
-        )
-    path = shard_index(weights) or Path(weights)
-    if not path.is_file():
-        raise SourceError(f"the checkpoint {path} is not a file", help="check the path")
-    return path
-
-
-def require_same_tensors(
-    expected: Mapping[str, tuple[int, ...]], found: Mapping[str, tuple[int, ...]], what: str
-) -> None:
-    """Refuses, by name, the tensors that `what` lacks, has in excess or has in another shape."""
-    misshapen = [
-        f"`{name}` is {found[name]} and should be {shape}"
-        for name, shape in expected.items()
-        if found.get(name, shape) != shape
-    ]
-    faults = {
-        "missing": [f"`{name}`" for name in expected if name not in found],
-        "extra": [f"`{name}`" for name in found if name not in expected],
-        "misshapen": misshapen,
-    }
-    listed = [f"{label}: {some(names)}" for label, names in faults.items() if names]
-    if listed:
-        raise SourceError(
-            f"{what} does not fit the model; " + "; ".join(listed),
-            help="pass the constructor arguments that it was trained with, as `--init name=value`",
-        )
-
-
 def dropout_scale(rate: float, mark: bool) -> float:
     """What a pinned dropout multiplies by."""
     return (1 / (1 - rate) if rate < 1 else 0.0) if mark else 1.0
-
-
-def some(names: Sequence[str], most: int = 4) -> str:
-    """The first few of `names` for a message, and how many more there are."""
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

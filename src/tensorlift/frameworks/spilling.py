@@ -16,24 +16,16 @@ from typing import IO, Any
 
 import numpy as np
 
-LEAST_VALUES = 2**18
+from tensorlift.frameworks.buffers import LEAST_VALUES, aligned, contiguous
+
 # Each mapping holds a file descriptor, so many tensors share one.
 _FILE_BYTES = 2**30
-_STRIP = 128
-
-
-def copy_into(target: np.ndarray, value: np.ndarray) -> np.ndarray:
-    """Copies a transposed matrix in strips that fit the cache, which is several times as fast."""
-    if target.ndim == 2 and not np.asarray(value).flags.c_contiguous:
-        for start in range(0, target.shape[1], _STRIP):
-            target[:, start : start + _STRIP] = value[:, start : start + _STRIP]
-    else:
-        target[...] = value
-    return target
 
 
 class Store:
-    def __init__(self, stack: ExitStack) -> None:
+    def __init__(self, stack: ExitStack, takes_target: bool) -> None:
+        self.takes_target = takes_target
+        """Whether the target's weights go to files too, which costs the time to write them."""
         self._stack, self._used = stack, 0
         self._file: IO[bytes]
         self._memory: Any = b""
@@ -53,7 +45,7 @@ class Store:
     def copy(self, value: np.ndarray) -> np.ndarray:
         stored = self.blank(value.shape, value.dtype)
         # Through the file, where a full disk is an error. In the mapping it would be a crash.
-        self._file.write(np.ascontiguousarray(value).view("uint8").data)
+        self._file.write(contiguous(value).view("uint8").data)
         self._file.flush()
         return stored
 
@@ -67,8 +59,15 @@ def store_for(weight: Any) -> Store | None:
     return store if store and math.prod(getattr(weight, "shape", ())) >= LEAST_VALUES else None
 
 
+def placed(value: Any, dtype: Any) -> np.ndarray:
+    """A copy of `value` that a target can use in place. It lies in a file, if it is to."""
+    array = aligned(np.shape(value), dtype, value)
+    store = store_for(array)
+    return store.copy(array) if store and store.takes_target else array
+
+
 @contextmanager
-def spilled() -> Iterator[None]:
+def spilled(*, with_target: bool) -> Iterator[None]:
     with ExitStack() as stack:
-        stack.callback(_store.reset, _store.set(Store(stack)))
+        stack.callback(_store.reset, _store.set(Store(stack, with_target)))
         yield

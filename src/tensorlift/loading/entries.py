@@ -16,11 +16,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from tensorlift import importing
 from tensorlift.checking.failures import origin_of, silence, source_failure
 from tensorlift.errors import Error, SourceError, UnsupportedError
 from tensorlift.frameworks import installed
 from tensorlift.loading import candidates, files, selection, siblings
+from tensorlift.output import importing
 from tensorlift.pivot.info import Origin
 
 Kind = Literal["model", "function"]

@@ -110,6 +110,8 @@ class Program:
     """By site, the ranks of the inputs that its layers were seen to get."""
     mapped: bool = False
     """Whether the model's code is written for one row of the inputs."""
+    is_lazy: bool = False
+    """Whether the written model makes weights only in its first call."""
 
     @property
     def entry_definition(self) -> ast.ClassDef | ast.FunctionDef:

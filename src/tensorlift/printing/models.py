@@ -179,4 +179,5 @@ def add_load_model(
         assign("model", construction),
         *steps(variable("model"), path),
     ]
+    program.is_lazy = "example" in (options or {})
     program.tree.body[-1] = function("load_model", arguments, body)

@@ -47,7 +47,9 @@ def rates_are_set(script: Script) -> bool:
 def declare_differences(script: Script, *, inside: bool) -> None:
     """Notes where the target's optimizers, which have this `inside`, compute something else."""
     changes = all_ops(script, ops.set_rate, ops.rate_handles)
-    if script.dialect.models.name == "keras" and any(entry.picks_rows for entry in script.entries):
+    if script.dialect.models.name == "keras" and any(
+        entry.habits.picks_rows for entry in script.entries
+    ):
         message = "Keras squares an embedding's gradient for each use of a row, and not their sum"
         note("declared", "sparse-gradient", message)
     for made in all_ops(script, ops.optimizer):

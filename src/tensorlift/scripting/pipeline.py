@@ -157,9 +157,7 @@ def _translate_models(
         entry.inputs = [TensorType(x.shape, x.dtype.name) for x in draft.inputs]
         entry.name = maker_name(draft)
         entry.is_graph = any(note.topic == "graph" for note in draft.notes)
-        entry.picks_rows = any(word in draft.code for word in ("Embed", "take("))
-        entry.has_initializers = any(word in draft.code for word in ("initializ", "_init="))
-        entry.is_lazy = "example" in draft.code.rpartition("def load_model")[2]
+        entry.habits = draft.habits
         script.file.closure[entry.maker.__name__] = entry.maker
         for part in translated_parts(draft):
             name = name_of(part)

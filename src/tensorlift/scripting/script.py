@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from tensorlift.drafts import Habits
 from tensorlift.errors import UnsupportedError
 from tensorlift.lifting.resolving import Resolver
 from tensorlift.lifting.sources import SourceFile
@@ -36,12 +37,8 @@ class Entry:
     inputs: list[TensorType] = field(default_factory=list)
     output: Any = None
     """What a call gave, with tensors as their types."""
-    is_lazy: bool = False
-    """Whether the translation makes weights only in its first call."""
+    habits: Habits = field(default_factory=Habits)
     has_penalty: bool = False
-    has_initializers: bool = False
-    picks_rows: bool = False
-    """Whether it has an embedding, whose gradient TensorFlow keeps sparse."""
     statements: list[ast.stmt] = field(default_factory=list)
     """Those that `maker` was made of, if the script has no function for it."""
     name: str = ""

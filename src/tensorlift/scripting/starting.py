@@ -57,20 +57,20 @@ def build_models(script: Script, *, all_lazy: bool) -> None:
     for made in all_ops(script, ops.new_model):
         entry, statement = script.entry_of(made), scopes.statement(made)
         is_stored = isinstance(statement, ast.Assign) and statement.value is made
-        if not entry or not is_stored or entry.has_initializers or entry.is_graph:
+        if not entry or not is_stored or entry.habits.has_initializers or entry.is_graph:
             with translating(info(made).origin):
                 message = "a layer that names no initializer starts as the target's own does"
                 note("declared", "initializers", message)
         if not entry or not isinstance(statement, ast.Assign) or not is_stored:
             continue
         model, steps = loaded(statement.targets[0], made), []
-        if all_lazy or entry.is_lazy:
+        if all_lazy or entry.habits.is_lazy:
             zeros = (ops.full(0, shape=(2, *x.shape[1:]), dtype=x.dtype) for x in entry.inputs)
             first = evaluate(Apply(model, [*map(to_node, zeros)], []))
             info(first).comment_beside = "# This makes the weights."
             modes = [evaluate(ops.set_mode(clone(model), training=flag)) for flag in (False, True)]
             steps = [first] if all_lazy else [modes[0], first, modes[1]]
-        if not (entry.has_initializers or entry.is_graph):
+        if not (entry.habits.has_initializers or entry.is_graph):
             steps.append(
                 evaluate(ops.start_like(clone(model), framework=script.dialect.models.name))
             )

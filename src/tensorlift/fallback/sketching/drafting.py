@@ -101,6 +101,7 @@ def _lifted(
     draft = lift(entry, examples, init={}, weights=values)
     # From here on the sketch is out of the picture: the proof is against the original.
     draft.source, draft.source_model, draft.source_files = source, model, []
+    draft.source_output = None
     draft.links = [_relinked(link, sketch.weights) for link in draft.links]
     return draft
 

@@ -10,9 +10,9 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from tensorlift.errors import SourceError
+from tensorlift.errors import SourceError, some
+from tensorlift.frameworks.checkpoints import checkpoint_path
 from tensorlift.frameworks.equinox import leaves
-from tensorlift.frameworks.running import checkpoint_path, some
 
 _AS_TRAINED = "pass the constructor arguments that it was trained with, as `--init name=value`"
 

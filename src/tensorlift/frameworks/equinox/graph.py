@@ -10,9 +10,9 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from tensorlift import construction
 from tensorlift.fallback.transcripts import Transcript
 from tensorlift.frameworks.equinox import leaves
+from tensorlift.migrating import construction
 
 
 def private_copy(model: Any) -> Any:

@@ -17,11 +17,12 @@ import jax
 import numpy as np
 
 from tensorlift import trees
+from tensorlift.frameworks.checkpoints import require_same_tensors
 from tensorlift.frameworks.equinox import checkpoints, leaves
 from tensorlift.frameworks.equinox.leaves import layers, weights
 from tensorlift.frameworks.jax.modes import call_arguments
 from tensorlift.frameworks.jax.runner_compiling import compiled_where_possible, to_tensor
-from tensorlift.frameworks.running import arguments_from, replaced, require_same_tensors
+from tensorlift.frameworks.running import arguments_from, replaced
 from tensorlift.lifting.recording import unrecorded
 
 __all__ = ["layers", "weights"]

@@ -28,7 +28,13 @@ from tensorlift.frameworks.jax.runner_compiling import (
     weighted_sum,
 )
 from tensorlift.frameworks.jax.runner_observing import observing_calls, observing_construction
-from tensorlift.frameworks.jax.runner_random import SAMPLERS, pinned_samplers, unmarked
+from tensorlift.frameworks.jax.runner_random import (
+    SAMPLERS,
+    drawing_cheaply,
+    pinned_samplers,
+    unmarked,
+)
+from tensorlift.frameworks.jax.runner_weights import restored, widened
 from tensorlift.frameworks.lineage import Lineage
 from tensorlift.frameworks.running import (
     Draw,
@@ -60,6 +66,14 @@ def describe(model: Any) -> dict[str, WeightInfo]:
             epsilon=layer.eps if isinstance(layer, NORMS) else None,
         )
     return described
+
+
+def preserved(model: Any) -> Any:
+    return restored(leaves.weights(model).values())
+
+
+def double_precision(model: Any) -> Any:
+    return widened(leaves.weights(model).values())
 
 
 def _role(name: str, weight: leaves.Weight) -> tuple[Role, int]:
@@ -118,6 +132,9 @@ def observing(
         yield
 
 
+undrawn = drawing_cheaply
+
+
 def constructing(observer: Callable[[Any], None]) -> Any:
     return observing_construction(eqx.Module, observer)
 
@@ -155,22 +172,3 @@ def _total(count: int | None, key: Any) -> int | None:
 
 def calibrating(model: Any) -> Any:
     return nullcontext()
-
-
-@contextmanager
-def preserved(model: Any) -> Iterator[None]:
-    saved = [(weight, weight.value) for weight in leaves.weights(model).values()]
-    try:
-        yield
-    finally:
-        for weight, value in saved:
-            weight.value = value
-
-
-@contextmanager
-def double_precision(model: Any) -> Iterator[None]:
-    with preserved(model), jax.enable_x64(True):
-        for weight in leaves.weights(model).values():
-            if eqx.is_inexact_array(weight.value):
-                weight.value = to_tensor(runner.read(weight), np.float64)
-        yield

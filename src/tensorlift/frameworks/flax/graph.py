@@ -17,12 +17,12 @@ import jax
 import numpy as np
 from flax import nnx
 
-from tensorlift import construction
 from tensorlift.errors import UnsupportedError
 from tensorlift.fallback.transcripts import Counterpart, Transcript
 from tensorlift.frameworks.flax import runner
 from tensorlift.frameworks.flax.runner import stated_inputs
 from tensorlift.frameworks.jax.modes import MODE_ATTRIBUTES
+from tensorlift.migrating import construction
 from tensorlift.pivot.statements import fresh_name, read_names
 from tensorlift.pivot.text import snake_case
 

@@ -14,15 +14,12 @@ import safetensors.numpy
 from flax import nnx
 
 from tensorlift import trees
+from tensorlift.frameworks.checkpoints import require_same_tensors
 from tensorlift.frameworks.flax import checkpoints
 from tensorlift.frameworks.jax.modes import MODE_ATTRIBUTES, call_arguments
 from tensorlift.frameworks.jax.runner_compiling import compiled, is_watched, to_tensor
-from tensorlift.frameworks.running import (
-    arguments_from,
-    replaced,
-    require_same_tensors,
-)
-from tensorlift.frameworks.spilling import store_for
+from tensorlift.frameworks.running import arguments_from, replaced
+from tensorlift.frameworks.spilling import placed, store_for
 
 WEIGHTS_FILE = "model.safetensors"
 
@@ -50,19 +47,30 @@ def call(model: Any, inputs: Sequence[np.ndarray], *, training: bool = False) ->
 
 def call_compiled(model: Any, inputs: Sequence[np.ndarray]) -> Any:
     """Inference as one program. It raises for a model that cannot run so."""
-    with mode(model, training=False):
-        structure, parameters, others = nnx.split(model, nnx.Param, ...)
-    arguments = [*arguments_from([*map(to_tensor, inputs)])]
-    output, state = _infer(structure, parameters, others, arguments)
+    structure, parameters, others, arguments = _parts(model, inputs)
+    output, state = _infer_compiled(structure, parameters, others, arguments)
     nnx.update(model, jax.tree.unflatten(jax.tree.structure(others), state))
     return output
+
+
+def try_out(model: Any, inputs: Sequence[np.ndarray]) -> None:
+    """Raises what `call` would. Where tracing shows that, nothing is compiled or computed."""
+    try:
+        jax.eval_shape(lambda *parts: _infer(*parts)[1], *_parts(model, inputs))
+    except Exception:
+        call(model, inputs)
+
+
+def _parts(model: Any, inputs: Sequence[np.ndarray]) -> tuple[Any, Any, Any, Sequence[Any]]:
+    with mode(model, training=False):
+        structure, parameters, others = nnx.split(model, nnx.Param, ...)
+    return structure, parameters, others, [*arguments_from([*map(to_tensor, inputs)])]
 
 
 class ChangesItself(Exception):
     """A call sets attributes of the model, which a compiled one would do only once."""
 
 
-@compiled
 def _infer(structure: Any, parameters: Any, others: Any, arguments: Sequence[Any]) -> Any:
     model = nnx.merge(structure, parameters, others, copy=True)
     output = run(model, arguments, training=False)
@@ -70,6 +78,9 @@ def _infer(structure: Any, parameters: Any, others: Any, arguments: Sequence[Any
     if after != structure:
         raise ChangesItself("a call sets attributes of the model")
     return output, jax.tree.leaves(state)
+
+
+_infer_compiled = compiled(_infer)
 
 
 def as_received(model: Any, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -128,8 +139,8 @@ def read(weight: Any) -> np.ndarray:
 def write(weight: Any, value: np.ndarray) -> None:
     if tuple(weight.shape) != np.shape(value):
         raise ValueError(f"cannot write {np.shape(value)} into {tuple(weight.shape)}")
-    if store := store_for(weight):
-        weight.set_value(mapped(store.copy(np.asarray(value, weight.dtype))))
+    if store_for(weight):
+        weight.set_value(mapped(placed(value, weight.dtype)))
     else:
         weight.set_value(to_tensor(value, weight.dtype))
 

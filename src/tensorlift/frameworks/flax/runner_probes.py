@@ -22,7 +22,12 @@ from tensorlift.frameworks.jax.runner_compiling import (
     weighted_sum,
 )
 from tensorlift.frameworks.jax.runner_observing import observing_calls, observing_construction
-from tensorlift.frameworks.jax.runner_random import SAMPLERS, pinned_samplers, unmarked
+from tensorlift.frameworks.jax.runner_random import (
+    SAMPLERS,
+    drawing_cheaply,
+    pinned_samplers,
+    unmarked,
+)
 from tensorlift.frameworks.lineage import Lineage
 from tensorlift.frameworks.running import (
     Draw,
@@ -128,8 +133,8 @@ def pinned(draws: list[Draw], *, mark: bool) -> Iterator[None]:
 
 
 @contextmanager
-def hollow() -> Iterator[None]:
-    """While weights are spilled, a large new one is forgotten at once."""
+def undrawn() -> Iterator[None]:
+    """While weights are spilled, a large new one is also forgotten at once."""
     original = nnx.Variable.__init__
 
     def initialize(self: Any, value: Any, *args: Any, **keywords: Any) -> None:
@@ -137,7 +142,7 @@ def hollow() -> Iterator[None]:
             value = runner.mapped(store.blank(value.block_until_ready().shape, value.dtype))
         original(self, value, *args, **keywords)
 
-    with replaced(nnx.Variable, "__init__", initialize):
+    with replaced(nnx.Variable, "__init__", initialize), drawing_cheaply():
         yield
 
 

@@ -13,7 +13,7 @@ from tensorlift.frameworks.jax.writing.table import jnp, writes
 from tensorlift.graphs import narrowing
 from tensorlift.graphs.programs import Program
 from tensorlift.pivot import ops
-from tensorlift.pivot.code import to_node, variable
+from tensorlift.pivot.code import Code, to_node, type_of, variable
 from tensorlift.pivot.nodes import Op
 from tensorlift.pivot.statements import as_target, assign, bound_names, fresh_name, read_names
 from tensorlift.printing.lowering import Lowering
@@ -40,12 +40,24 @@ def lower(tree: ast.Module) -> ast.Module:
 
 
 class _Lowering(Lowering):
+    def spell(self, node: Op) -> Any:
+        if node.definition is ops.power and _is_two(node.operands[1]):
+            x = Code(node.operands[0])
+            # Outside `jit`, `x**2` takes three times as long.
+            if (found := type_of(x)) and "float" in found.dtype:
+                return jnp.square(x)
+        return super().spell(node)
+
     def visit_Constant(self, node: ast.Constant) -> Any:
         if not isinstance(node.value, float) or math.isfinite(node.value):
             return node
         return to_node(
             jnp.nan if math.isnan(node.value) else jnp.inf if node.value > 0 else -jnp.inf
         )
+
+
+def _is_two(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and type(node.value) is int and node.value == 2
 
 
 def _pack_state(block: Any) -> list[Any]:

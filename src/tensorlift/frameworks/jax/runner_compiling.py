@@ -17,8 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from tensorlift import trees
+from tensorlift.frameworks.buffers import aligned
 from tensorlift.frameworks.running import replaced
-from tensorlift.frameworks.spilling import copy_into
 
 # Each program runs only a few times, so compiling it well takes longer than running it.
 _QUICKLY = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
@@ -118,12 +118,10 @@ def weighted_sum(output: Any, cotangents: Sequence[Any]) -> Any:
 def to_tensor(array: Any, dtype: Any = None) -> Any:
     """A copy of `array` on the device. It refuses the integers that JAX would silently cut."""
     array = np.asarray(array)
-    held = copy_into(
-        np.empty(array.shape, jax.dtypes.canonicalize_dtype(dtype or array.dtype)), array
-    )
+    held = aligned(array.shape, jax.dtypes.canonicalize_dtype(dtype or array.dtype), array)
     if array.dtype.kind in "iu" and held.dtype.kind in "iu" and not np.array_equal(held, array):
         raise OverflowError(f"these {array.dtype} values do not fit into JAX's {held.dtype}")
-    return jax.device_put(held)
+    return jax.device_put(held, may_alias=True)
 
 
 def arrays_in(tree: Any) -> list[Any]:

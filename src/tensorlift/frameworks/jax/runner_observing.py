@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from tensorlift.frameworks.jax.runner_compiling import arrays_in, concrete, eagerly
-from tensorlift.frameworks.jax.runner_random import drawing_cheaply
 from tensorlift.frameworks.lineage import Lineage
 from tensorlift.frameworks.running import LayerObserver, replaced
 
@@ -47,10 +46,7 @@ def observing_calls(
 
 @contextmanager
 def observing_construction(base: type, observer: Callable[[Any], None]) -> Iterator[None]:
-    """A module need not call its base's constructor, so its class's own call is watched.
-
-    What is built here gets its weights from elsewhere, so the fresh ones need not follow the seed.
-    """
+    """A module need not call its base's constructor, so its class's own call is watched."""
     maker: Any = type(base)
     original = maker.__call__
 
@@ -59,5 +55,5 @@ def observing_construction(base: type, observer: Callable[[Any], None]) -> Itera
         observer(layer)
         return layer
 
-    with replaced(maker, "__call__", make), drawing_cheaply():
+    with replaced(maker, "__call__", make):
         yield

@@ -6,20 +6,19 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tensorlift.frameworks.buffers import LEAST_VALUES, aligned
 from tensorlift.frameworks.jax import internals
 from tensorlift.frameworks.jax.runner_compiling import eagerly, is_traced, to_tensor
 from tensorlift.frameworks.running import PINNED_NORMAL, PINNED_UNIFORM, Draw, replaced
 
 SAMPLERS = ("bernoulli", "normal", "uniform")
-
-# A larger kernel repeats these values. It is a prime, so that no two rows are alike.
-_MOST_DRAWN = 1_000_003
 
 
 @contextmanager
@@ -39,22 +38,37 @@ def pinned_samplers(draws: list[Draw]) -> Iterator[None]:
 
 @contextmanager
 def drawing_cheaply() -> Iterator[None]:
-    """Lets NumPy draw the usual initial kernels, as JAX compiles half a second for each shape."""
+    """Lets NumPy draw the usual initial kernels, as JAX compiles half a second for each shape.
+
+    Large ones are zero, which takes no memory.
+    """
     samplers, generator = internals.samplers_of_initializers(), np.random.default_rng(0)
     original = samplers.truncated_normal
 
     def truncated(key: Any, low: Any, high: Any, shape: Any, dtype: Any, **options: Any) -> Any:
         if is_traced(key) or (low, high) != (-2, 2) or any(options.values()):
             return original(key, low, high, shape, dtype, **options)
-        values = generator.standard_normal(min(math.prod(shape), _MOST_DRAWN), np.float32)
-        outside = np.flatnonzero(np.abs(values) > high)
-        while outside.size:
-            values[outside] = generator.standard_normal(outside.size, np.float32)
-            outside = outside[np.abs(values[outside]) > high]
-        return to_tensor(np.resize(values, shape), dtype)
+        return _Unscaled(generator, shape, dtype)
 
     with replaced(samplers, "truncated_normal", truncated):
         yield
+
+
+@dataclass
+class _Unscaled:
+    """A truncated normal draw, which an initializer multiplies by its deviation at once."""
+
+    generator: np.random.Generator
+    shape: tuple[int, ...]
+    dtype: Any
+
+    def __mul__(self, deviation: Any) -> Any:
+        if math.prod(self.shape) >= LEAST_VALUES:
+            return jax.device_put(aligned(self.shape, self.dtype), may_alias=True)
+        values = self.generator.standard_normal(self.shape, np.float32)
+        while (outside := np.abs(values) > 2).any():
+            values[outside] = self.generator.standard_normal(outside.sum(), np.float32)
+        return to_tensor(values * np.asarray(deviation), self.dtype)
 
 
 def unmarked(dropout: Callable[..., Any], draws: list[Draw]) -> Callable[..., Any]:

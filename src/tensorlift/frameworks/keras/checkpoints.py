@@ -13,8 +13,7 @@ from typing import Any
 import h5py
 import keras
 
-from tensorlift.errors import SourceError
-from tensorlift.frameworks.running import some
+from tensorlift.errors import SourceError, some
 
 _TRAINING_STATE = re.compile(r"(^|/)_?(optimizer|optimizer_weights|metrics|compile_metrics)(/|$)")
 

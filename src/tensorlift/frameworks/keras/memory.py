@@ -11,10 +11,9 @@ import keras
 import numpy as np
 from keras.src import backend
 
+from tensorlift.frameworks.buffers import LEAST_VALUES, aligned
 from tensorlift.frameworks.running import replaced
-from tensorlift.frameworks.spilling import LEAST_VALUES, copy_into
-
-_ALIGNMENT = 64
+from tensorlift.frameworks.spilling import placed
 
 
 def is_shareable(shape: Any, dtype: Any) -> bool:
@@ -26,11 +25,7 @@ def shared_tensor(shape: Any, value: Any = None) -> Any:
     """A `float32` tensor in NumPy's memory. Without a `value` it is zero, and takes none yet."""
     import tensorflow as tf
 
-    room = np.zeros(4 * math.prod(shape) + _ALIGNMENT, "uint8")
-    start = -room.ctypes.data % _ALIGNMENT
-    array = room[start : start - _ALIGNMENT].view("float32").reshape(shape)
-    if value is not None:
-        copy_into(array, value)
+    array = aligned(shape, "float32") if value is None else placed(value, "float32")
     return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
 
 
@@ -54,13 +49,23 @@ def uncopied() -> Iterator[None]:
 
 @contextmanager
 def undrawn() -> Iterator[None]:
-    """Large weights start as zeros, for a model whose weights are about to be replaced."""
-    original = keras.Variable._initialize_with_initializer
+    """Large weights start as zeros, and take what is loaded into them from NumPy's memory."""
+    original, assign = keras.Variable._initialize_with_initializer, keras.Variable.assign
+
+    def load(variable: Any, value: Any) -> Any:
+        shape = tuple(variable.shape)
+        is_stored = isinstance(value, np.ndarray) and value.shape == shape
+        if is_stored and is_shareable(shape, variable.dtype):
+            value = shared_tensor(shape, value)
+        return assign(variable, value)
 
     def initialize(variable: Any, initializer: Any) -> None:
         if is_shareable(variable.shape, variable.dtype):
             return original(variable, lambda shape, dtype: shared_tensor(shape))
         return original(variable, initializer)
 
-    with replaced(keras.Variable, "_initialize_with_initializer", initialize):
+    with (
+        replaced(keras.Variable, "_initialize_with_initializer", initialize),
+        replaced(keras.Variable, "assign", load),
+    ):
         yield

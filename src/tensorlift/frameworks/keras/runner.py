@@ -13,8 +13,9 @@ import numpy as np
 
 from tensorlift import trees
 from tensorlift.errors import SourceError
+from tensorlift.frameworks.checkpoints import checkpoint_path, require_same_tensors
 from tensorlift.frameworks.keras import checkpoints, memory
-from tensorlift.frameworks.running import arguments_from, checkpoint_path, require_same_tensors
+from tensorlift.frameworks.running import arguments_from
 
 WEIGHTS_FILE = "model.weights.h5"
 

@@ -20,6 +20,7 @@ from keras.src import backend
 
 from tensorlift import trees
 from tensorlift.frameworks.keras import runner, runner_functions
+from tensorlift.frameworks.keras.memory import undrawn
 from tensorlift.frameworks.keras.runner_common import common_layers, innermost_layers, is_native
 from tensorlift.frameworks.lineage import Lineage
 from tensorlift.frameworks.running import (
@@ -34,7 +35,7 @@ from tensorlift.frameworks.running import (
     replaced,
 )
 
-__all__ = ["common_layers"]
+__all__ = ["common_layers", "undrawn"]
 
 _STATISTICS: dict[str, Role] = {"moving_mean": "mean", "moving_variance": "variance"}
 _LEARNT = {"bias", "gamma", "beta", "alpha", "scale"}

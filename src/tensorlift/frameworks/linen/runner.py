@@ -11,12 +11,13 @@ import numpy as np
 from flax import linen, serialization
 
 from tensorlift import trees
+from tensorlift.frameworks.checkpoints import require_same_tensors
 from tensorlift.frameworks.flax import checkpoints
 from tensorlift.frameworks.flax.runner import as_received, given_name, stated_inputs
 from tensorlift.frameworks.jax.modes import FLAGS, call_arguments
 from tensorlift.frameworks.jax.runner_compiling import compiled, is_watched, to_tensor
 from tensorlift.frameworks.linen.scopes import Weight, following, new_key, path_of, record_of
-from tensorlift.frameworks.running import arguments_from, require_same_tensors
+from tensorlift.frameworks.running import arguments_from
 
 __all__ = ["as_received", "given_name", "stated_inputs"]
 

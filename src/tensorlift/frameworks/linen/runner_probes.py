@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import jax
@@ -23,6 +23,7 @@ from tensorlift.frameworks.jax.runner_compiling import (
     weighted_sum,
 )
 from tensorlift.frameworks.jax.runner_random import pinned_samplers, unmarked
+from tensorlift.frameworks.jax.runner_weights import restored, widened
 from tensorlift.frameworks.lineage import Lineage
 from tensorlift.frameworks.linen import runner
 from tensorlift.frameworks.linen.runner_common import CELLS, NORMS, common_layers, innermost_layers
@@ -115,6 +116,9 @@ def observing(
         yield
 
 
+undrawn = nullcontext
+
+
 @contextmanager
 def constructing(observer: Callable[[Any], None]) -> Iterator[None]:
     """Layers are made only in a call, whose lines stand for those that make them."""
@@ -137,22 +141,13 @@ def calibrating(model: Any) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def preserved(model: Any) -> Iterator[None]:
-    saved = [(weight, weight.value) for weight in runner.weights(model).values()]
-    try:
-        yield
-    finally:
-        for weight, value in saved:
-            weight.value = value
+def preserved(model: Any) -> Any:
+    return restored(runner.weights(model).values())
 
 
 @contextmanager
 def double_precision(model: Any) -> Iterator[None]:
-    with preserved(model), jax.enable_x64(True), replaced(record_of(model), "dtype", jnp.float64):
-        for weight in runner.weights(model).values():
-            if jnp.issubdtype(weight.value.dtype, jnp.floating):
-                weight.value = to_tensor(runner.read(weight), np.float64)
+    with widened(runner.weights(model).values()), replaced(record_of(model), "dtype", jnp.float64):
         yield
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from tensorlift.frameworks.checkpoints import checkpoint_path, require_same_tensors
 from tensorlift.frameworks.onnx.building import files
 from tensorlift.frameworks.onnx.building.naming import LONGEST_LITERAL
 from tensorlift.frameworks.onnx.building.runtime import open_session
 from tensorlift.frameworks.onnx.runner_live import Model, Weight
-from tensorlift.frameworks.running import checkpoint_path, require_same_tensors
 
 __all__ = ["Model", "open_session"]
 

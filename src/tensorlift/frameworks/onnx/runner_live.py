@@ -13,6 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tensorlift.errors import SourceError
+from tensorlift.frameworks.onnx.building.runtime import open_session
 from tensorlift.frameworks.running import PINNED_NORMAL, PINNED_UNIFORM, Draw
 
 pinned_draws: ContextVar[list[Draw] | None] = ContextVar("pinned_draws", default=None)
@@ -107,7 +108,8 @@ class Model:
         as_stored = self._as_stored and not pins and wanted == declared
         key = "file" if as_stored else (wanted, pins)
         if key not in self._sessions:
-            self._sessions[key] = _session(self.path if as_stored else self._opened(wanted, pins))
+            graph = self.path if self.path and as_stored else self._opened(wanted, pins)
+            self._sessions[key] = open_session(graph, to_check=True)
         if not as_stored:
             feeds |= {name: weight.read() for name, weight in self.weights.items()}
         return dict(zip(wanted, self._sessions[key].run([*wanted], feeds)))
@@ -180,20 +182,6 @@ def _loaded(source: Any) -> Any:
                 help="pass the path of the `.onnx` file, with its data file beside it",
             )
     return model
-
-
-def _session(model: Path | bytes | None) -> Any:
-    """A file runs as its users would run it. Any other graph runs node by node."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # What goes wrong is raised as well.
-    options.enable_cpu_mem_arena = False
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if isinstance(model, bytes):
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def _pin(node: Any) -> None:

@@ -76,6 +76,9 @@ def observing(
     return replaced(model, "observer", observer)
 
 
+undrawn = nullcontext
+
+
 def constructing(observer: Callable[[Any], None]) -> AbstractContextManager[None]:
     return nullcontext()
 

@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from tensorlift import trees
+from tensorlift.frameworks.buffers import LEAST_VALUES
 from tensorlift.frameworks.running import prepare_eager, unknown_traits
-from tensorlift.frameworks.spilling import LEAST_VALUES
 
 
 def is_tensor(value: Any) -> bool:

@@ -16,7 +16,7 @@ import safetensors.torch
 import torch
 
 from tensorlift.errors import SourceError
-from tensorlift.frameworks.running import TrustedCheckpoint, shard_index
+from tensorlift.frameworks.checkpoints import TrustedCheckpoint, shard_index
 
 _NESTS = ("state_dict", "model_state_dict", "model", "model_state", "net", "module", "weights")
 # A checkpoint often holds its best score as a NumPy number, which is data and runs no code.

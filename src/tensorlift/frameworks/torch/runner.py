@@ -12,7 +12,8 @@ import safetensors.torch
 import torch
 
 from tensorlift import trees
-from tensorlift.frameworks.running import arguments_from, checkpoint_path, require_same_tensors
+from tensorlift.frameworks.checkpoints import checkpoint_path, require_same_tensors
+from tensorlift.frameworks.running import arguments_from
 from tensorlift.frameworks.spilling import Store, store_for
 from tensorlift.frameworks.torch import checkpoints
 
@@ -57,10 +58,16 @@ def read(weight: Any) -> np.ndarray:
 def write(weight: Any, value: np.ndarray) -> None:
     if tuple(weight.shape) != np.shape(value):  # `copy_` would broadcast.
         raise ValueError(f"cannot write {np.shape(value)} into {tuple(weight.shape)}")
+    _assign(weight, to_tensor(value))
+
+
+def _assign(weight: Any, value: Any) -> None:
+    """While weights are spilled, a large `value` lies in a file already, and nothing changes it."""
     if store := store_for(weight):
-        weight.data = _mapped(to_tensor(value).to(weight.dtype), store)
+        fits = value.dtype == weight.dtype
+        weight.data = value if fits else _mapped(value.to(weight.dtype), store)
     else:
-        weight.data.copy_(to_tensor(value))
+        weight.data.copy_(value)
 
 
 def _mapped(tensor: Any, store: Store) -> Any:
@@ -81,12 +88,7 @@ def load(model: Any, weights: Any) -> None:
     require_same_tensors(_shapes(stored), _shapes(state), what)
     for name, tensor in stored.items():
         value = state[name]
-        value = value.detach() if torch.is_tensor(value) else to_tensor(value)
-        if store := store_for(tensor):  # A shard is mapped from its file already.
-            fits = value.dtype == tensor.dtype
-            tensor.data = value if fits else _mapped(value.to(tensor.dtype), store)
-        else:
-            tensor.data.copy_(value)
+        _assign(tensor, value.detach() if torch.is_tensor(value) else to_tensor(value))
 
 
 def save(model: Any, path: Path) -> None:

@@ -155,7 +155,7 @@ def constructing(observer: Callable[[Any], None]) -> Iterator[None]:
 
 
 @contextmanager
-def hollow() -> Iterator[None]:
+def undrawn() -> Iterator[None]:
     """While weights are spilled, large new ones are neither drawn nor copied."""
 
     def unless_large(draw: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorlift.graphs.graph import Value
 from tensorlift.graphs.rules.shapes import axes_of, long_axes
-from tensorlift.graphs.rules.stages import recognizes, recognizes_layers, simplifies
+from tensorlift.graphs.rules.stages import polishes, recognizes, recognizes_layers, simplifies
 from tensorlift.graphs.values import is_float, make, number_of
 from tensorlift.pivot import ops
 
@@ -90,6 +90,23 @@ def recognize_log_softmax_gradient(node: Value) -> Value | None:
         case (Value(ops.divide, (g, total)) as scaled, weights) if scaled.uses == 1:
             if node.provenance.backward and _softmax_parts(weights, total):
                 return make(ops.multiply, g, make(ops.divide, weights, total))
+    return None
+
+
+@polishes(ops.multiply)
+def recognize_tanh_gradient(node: Value) -> Value | None:
+    """`g * (1 - y) * (1 + y)` is `g * (1 - y**2)`, which loses less than `y = tanh(x)` has lost."""
+    match node.operands:
+        case (Value(ops.multiply, (g, below)) as first, above) if first.uses == 1:
+            y = other_operand(above, ops.add, 1)
+        case _:
+            return None
+    if y is None or y.op is not ops.tanh or node.dtype not in ("float32", "float64"):
+        return None
+    match below:
+        case Value(ops.subtract, (one, same)) if same is y and number_of(one) == 1:
+            if node.provenance.backward and below.uses == above.uses == 1:
+                return make(ops.multiply, g, make(ops.subtract, 1, make(ops.power, y, 2)))
     return None
 
 

@@ -30,12 +30,59 @@ def register_attributes(references: References) -> None:
                 edits += _registered(value, references)
             elif _gets_data_later(target, references):
                 edits.append((value, nnx.data))
+    edits += _replacing_functions(references)
     for held, kind in dict(edits).items():
         empty = isinstance(held, ast.List) and not held.elts and kind is _LIST
         references.replace(held, to_node(kind(OMIT if empty else held)))
 
 
 _LIST = nnx.List
+
+
+def _replacing_functions(references: References) -> list[tuple[ast.AST, Any]]:
+    """A layer without weights may become a function, which makes its attribute a static one."""
+    stores = [
+        (target, node.value)
+        for node in references.nodes
+        if isinstance(node, ast.Assign)
+        for target in node.targets
+        if isinstance(target, ast.Attribute)
+    ]
+    plain = [target for target, value in stores if _is_stateless(value, references)]
+    return [
+        (value, nnx.data)
+        for target, value in stores
+        if any(_may_follow(target, other, references) for other in plain if other is not target)
+        and _is_module(value, references)
+    ]
+
+
+def _is_stateless(value: ast.expr, references: References) -> bool:
+    ends = references.sources(value)
+    return any(isinstance(end, NewLayer) and not end.definition.weights for end in ends)
+
+
+def _is_module(value: ast.expr, references: References) -> bool:
+    return any(
+        isinstance(end, NewChain)
+        or (isinstance(end, NewLayer) and bool(end.definition.weights))
+        or references.is_model(references.class_of(end))
+        for end in references.sources(value)
+    )
+
+
+def _may_follow(store: ast.Attribute, other: ast.Attribute, references: References) -> bool:
+    """Whether `store` can replace what `other` has put into the same attribute of a module."""
+    owner = references.enclosing(other, ast.ClassDef)
+    if store.attr != other.attr or owner is None:
+        return False
+    return store in references.stores(owner, store.attr) and _both_run(store, other, references)
+
+
+def _both_run(first: ast.AST, second: ast.AST, references: References) -> bool:
+    """Whether no branch keeps the two apart."""
+    arms, others = (references.controls(references.statement(node)) for node in (first, second))
+    return all(dict(arms).get(control, arm) == arm for control, arm in others)
 
 
 def _attribute_stores(node: ast.AST) -> list[tuple[ast.Attribute, ast.expr]]:
@@ -99,13 +146,8 @@ def _gets_data_later(target: ast.Attribute, references: References) -> bool:
     definition = references.enclosing(target, ast.ClassDef)
     if definition is None or _is_data(target, references):
         return False
-    arms = dict(references.controls(references.statement(target)))
     return any(
-        _is_data(other, references)
-        and all(
-            arms.get(control, arm) == arm
-            for control, arm in references.controls(references.statement(other))
-        )
+        _is_data(other, references) and _both_run(target, other, references)
         for other in references.stores(definition, target.attr)
     )
 

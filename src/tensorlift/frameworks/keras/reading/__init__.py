@@ -7,6 +7,7 @@ from tensorlift.frameworks.keras.reading import (  # noqa: F401
     masks,
     own_functions,
     own_layers,
+    pooling,
     preprocessing,
     sequences,
     spatial,

@@ -4,33 +4,30 @@ from __future__ import annotations
 
 import ast
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
-from tensorlift.frameworks.keras.reading.dialect import read_options, reads
+from tensorlift.frameworks.keras.reading.dialect import reads
+from tensorlift.frameworks.keras.reading.registering import (
+    LAST,
+    in_each_rank,
+    layer,
+    padding_mode,
+)
 from tensorlift.lifting.rules import complement, declare_initializers, mode, require, series
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code, is_static, same, to_node, variable
 from tensorlift.pivot.definitions import attributes_of
-from tensorlift.pivot.evidence import compact, entries, examples, fixed, known, was
-from tensorlift.pivot.info import clone, info
+from tensorlift.pivot.evidence import compact, entries, examples, fixed, known
+from tensorlift.pivot.info import clone
 from tensorlift.pivot.nodes import NewLayer, Op
-from tensorlift.pivot.notes import note
-from tensorlift.pivot.ops.layers import TUNABLE
 from tensorlift.pivot.signatures import defaults
 from tensorlift.pivot.statements import parameters, read_names
-
-LAST = {"channels_last": True}
-Rule = Callable[..., Any]
 
 _SAME_NAME = (
     "relu relu6 sigmoid tanh selu silu mish softplus softsign hard_sigmoid hard_silu hard_tanh "
     "log_sigmoid"
 )
-_TUNED_WEIGHTS = {
-    "kernel": "weight", "embeddings": "weight", "gamma": "weight", "bias": "bias", "beta": "bias",
-}  # fmt: skip
 ACTIVATIONS: dict[str, Callable[[], Code]] = {
     **{name: getattr(ops, name).layer for name in _SAME_NAME.split()},
     "swish": ops.silu.layer,
@@ -67,79 +64,6 @@ def activated(activation: Any) -> list[Any]:
         if isinstance(example, str):
             require("activation", example, "linear", *ACTIVATIONS)
     return [ops.activation.layer(function=activation)]
-
-
-def layer(*names: str, rank: int | None = None) -> Callable[[Rule], Rule]:
-    """Registers a rule that returns a layer or a list, and takes care of the common keywords."""
-
-    def register(rule: Rule) -> Rule:
-        own = rule if rank is None else functools.partial(rule, rank)
-        signature = inspect.signature(own)
-
-        def read(*args: Any, **keywords: Any) -> Any:
-            options = {
-                name: keywords.pop(name) for name in [*keywords] if name not in signature.parameters
-            }
-            shape = options.pop(
-                "input_shape", (options.pop("input_dim"),) if "input_dim" in options else None
-            )
-            made = own(*args, **keywords)
-            read_options(_tune(made if isinstance(made, list) else [made], options))
-            declared = [] if shape is None else [ops.model_input.layer(shape=shape, dtype=None)]
-            result = series(*declared, *(made if isinstance(made, list) else [made]))
-            info(to_node(result)).label = (
-                options["name"] if isinstance(options.get("name"), str) else None
-            )
-            return result
-
-        rest = inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)
-        listed = [*signature.parameters.values(), rest]
-        vars(read)["__signature__"] = signature.replace(parameters=listed)
-        reads(*(f"layers.{name}" for name in names))(read)
-        return rule
-
-    return register
-
-
-def _tune(made: list[Any], options: dict[str, Any]) -> dict[str, Any]:
-    """Hands a layer the options that concern its training, and returns the others."""
-    nodes = (to_node(item) for item in made)
-    match [node for node in nodes if isinstance(node, NewLayer) and node.definition.weights]:
-        case [only] if only.definition in TUNABLE:
-            rows, others = [], {}
-        case _:
-            return options
-    for name, value in options.items():
-        weight, _, topic = name.partition("_")
-        if weight in _TUNED_WEIGHTS and topic in ("initializer", "regularizer"):
-            kind = "penalty" if topic == "regularizer" else topic
-            if kind == "penalty" and was(value, str):
-                value = mode(name, value, {"l1": {"l1": 0.01}, "l2": {"l2": 0.01}, "l1_l2": None})
-            rows += [] if known(value) is None else [(kind, _TUNED_WEIGHTS[weight], value)]
-        elif name == "trainable" and only.definition is not ops.batch_norm:
-            rows += [] if same(value, True) else [(name, "weight", value)]
-        else:
-            others[name] = value
-    if any(kind == "penalty" for kind, _, _ in rows):
-        note("changed", "regularizers", "add `regularization_loss(model)` to the training loss")
-    if rows:
-        only.attributes.append(ast.keyword("tuning", to_node(tuple(rows))))
-    return others
-
-
-def in_each_rank(*patterns: str) -> Callable[[Rule], None]:
-    """Registers a rule whose first parameter is the rank, for the 1D, 2D and 3D names."""
-
-    def register(rule: Rule) -> None:
-        for rank in (1, 2, 3):
-            layer(*(pattern.format(rank) for pattern in patterns), rank=rank)(rule)
-
-    return register
-
-
-def padding_mode(padding: Any) -> Any:
-    padding = known(padding)
-    return padding.lower() if isinstance(padding, str) else padding
 
 
 # Activations and dropout
@@ -404,84 +328,11 @@ def _prelu(alpha_initializer: Any = "zeros", *, shared_axes: Any = None) -> Any:
     return ops.position_prelu.layer(shape=None, shared=axes, start=start)
 
 
-# Pooling and resizing
-
-
-def _window(rank: int, pool_size: Any, strides: Any, padding: Any) -> dict[str, Any]:
-    stride = pool_size if strides is None else strides
-    return {
-        "rank": rank,
-        "kernel": pool_size,
-        "stride": stride,
-        "padding": padding_mode(padding),
-        "ceil_mode": False,
-        **LAST,
-    }
-
-
-@in_each_rank("MaxPooling{}D")
-def _max_pool(rank: int, pool_size: Any = 2, strides: Any = None, padding: Any = "valid") -> Any:
-    return ops.max_pool.layer(**_window(rank, pool_size, strides, padding))
-
-
-@in_each_rank("AveragePooling{}D")
-def _average_pool(rank: int, pool_size: Any, strides: Any = None, padding: Any = "valid") -> Any:
-    return ops.average_pool.layer(**_window(rank, pool_size, strides, padding), count_padding=False)
-
-
-def _adaptive(definition: Any, rank: int, output_size: Any) -> Any:
-    return definition.layer(rank=rank, size=output_size, **LAST)
-
-
-def _global(definition: Any, rank: int, *, keepdims: Any = False) -> Any:
-    return [_adaptive(definition, rank, 1), *([] if keepdims else [_flatten()])]
-
-
-for _name, _definition in (("Average", ops.adaptive_average_pool), ("Max", ops.adaptive_max_pool)):
-    in_each_rank(f"Adaptive{_name}Pooling{{}}D")(functools.partial(_adaptive, _definition))
-    in_each_rank(f"Global{_name}Pooling{{}}D")(functools.partial(_global, _definition))
-
-
-@in_each_rank("UpSampling{}D")
-def _upsampling(rank: int, size: Any = 2, *, interpolation: Any = "nearest") -> Any:
-    # For a whole factor, the cell under the corner is the cell under the centre.
-    method = mode("interpolation", interpolation, {"nearest": "floor", "bilinear": "linear"})
-    return ops.resize.layer(
-        rank=rank, size=None, scale=size, method=method, align_corners=False, **LAST
-    )
-
-
-@layer("Resizing")
-def _resizing(height: Any, width: Any, interpolation: Any = "bilinear") -> Any:
-    method = mode("interpolation", interpolation, {"bilinear": "linear", "nearest": "nearest"})
-    return ops.resize.layer(
-        rank=2, size=(height, width), scale=None, method=method, align_corners=False, **LAST
-    )
-
-
-def _amounts(rank: int, given: Any) -> tuple[Any, ...]:
-    """A pair for each axis. For one axis, Keras takes the pair by itself."""
-    if rank == 1 and (isinstance(given, tuple | list) or was(given, tuple | list)):
-        given = (given,)
-    return tuple(entries(amount, 2) for amount in entries(given, rank))
-
-
-@in_each_rank("ZeroPadding{}D")
-def _zero_padding(rank: int, padding: Any = 1) -> Any:
-    return ops.pad_spatial.layer(rank=rank, amounts=_amounts(rank, padding), **LAST)
-
-
-@in_each_rank("Cropping{}D")
-def _cropping(rank: int, cropping: Any) -> Any:
-    amounts = tuple((-before, -after) for before, after in _amounts(rank, cropping))
-    return ops.pad_spatial.layer(rank=rank, amounts=amounts, **LAST)
-
-
 # Shapes and merging
 
 
 @layer("Flatten")
-def _flatten() -> Any:
+def flatten_layer() -> Any:
     return ops.flatten.layer(start=1, end=-1)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.keras.reading.dialect import DIALECT
-from tensorlift.frameworks.keras.reading.layers import LAST
+from tensorlift.frameworks.keras.reading.registering import LAST
 from tensorlift.frameworks.keras.reading.spatial import resized
 from tensorlift.frameworks.keras.reading.tensors import as_tuple, padded, rank_of
 from tensorlift.frameworks.keras.writing.names import (

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.keras.reading.classes import Static
 from tensorlift.frameworks.keras.reading.dialect import DIALECT, preparations
-from tensorlift.frameworks.keras.reading.layers import LAST
+from tensorlift.frameworks.keras.reading.registering import LAST
 from tensorlift.frameworks.keras.writing.names import (
     attention_helpers,
     helpers,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorlift.errors import UnsupportedError
-from tensorlift.frameworks.keras.reading.layers import LAST, layer
+from tensorlift.frameworks.keras.reading.registering import LAST, layer
 from tensorlift.lifting.rules import require
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import same, to_node, variable

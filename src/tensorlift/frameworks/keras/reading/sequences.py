@@ -11,7 +11,7 @@ import keras
 
 from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.keras.reading.dialect import DIALECT
-from tensorlift.frameworks.keras.reading.layers import layer
+from tensorlift.frameworks.keras.reading.registering import layer
 from tensorlift.lifting.rules import applied, mode, require, series
 from tensorlift.passes.references import References
 from tensorlift.pivot import ops

@@ -7,7 +7,7 @@ import functools
 from typing import Any
 
 from tensorlift.frameworks.keras.reading.dialect import reads
-from tensorlift.frameworks.keras.reading.layers import LAST, layer, padding_mode
+from tensorlift.frameworks.keras.reading.registering import LAST, layer, padding_mode
 from tensorlift.lifting.arrays import as_tuple, rank_of
 from tensorlift.lifting.rules import mode, require
 from tensorlift.pivot import ops

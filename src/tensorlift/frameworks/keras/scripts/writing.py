@@ -47,7 +47,7 @@ def write_script(script: Script) -> None:
     starting.build_models(script, all_lazy=True)
     _build_optimizers(script)
     _use_pipelines(script)
-    sparse = any(entry.picks_rows for entry in script.entries)
+    sparse = any(entry.habits.picks_rows for entry in script.entries)
     steps.write_steps(
         script, steps.StepWriter(functools.partial(_step, sparse), lambda _: tf.function, True)
     )

@@ -75,11 +75,6 @@ def write_triangle(x: Code, *, upper: bool, diagonal: Any) -> Code:
     return (np.triu if upper else np.tril)(x, unless(diagonal, 0))
 
 
-@writes(ops.outer)
-def write_outer(x: Code, y: Code) -> Code:
-    return np.outer(x, y)
-
-
 @writes(ops.einsum)
 def write_einsum(*operands: Code, equation: str) -> Code:
     # Without `optimize`, NumPy runs its own loop in place of BLAS.

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-_ERRORS_ONLY = 3
+_ERRORS_ONLY, _SILENT = 3, 4
 _FOREIGN = re.compile(r"bfloat16|float[48]|int[24]\b")
 
 
@@ -24,11 +24,17 @@ def _onnxruntime() -> Any:
     return onnxruntime
 
 
-def open_session(model: str | os.PathLike[str] | bytes) -> Any:
-    """An `InferenceSession` on the CPU, with the graph optimizations that users get by default."""
+def open_session(model: str | os.PathLike[str] | bytes, *, to_check: bool = False) -> Any:
+    """An `InferenceSession` on the CPU, with the graph optimizations that users get by default.
+
+    One `to_check` holds no memory between calls, and runs a graph that is no file node by node.
+    """
     runtime = _onnxruntime()
     options = runtime.SessionOptions()
-    options.log_severity_level = _ERRORS_ONLY
+    options.log_severity_level = _SILENT if to_check else _ERRORS_ONLY  # An error is raised too.
+    options.enable_cpu_mem_arena = not to_check
+    if to_check and isinstance(model, bytes):
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Idle threads would spin, and take the cores from the framework that runs next.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     source = model if isinstance(model, bytes) else os.fspath(model)

@@ -15,6 +15,7 @@ from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.graph_writing import SiteWeights, WeightGroup
 from tensorlift.frameworks.onnx.building import Tensor, constant
 from tensorlift.frameworks.onnx.building.dtypes import is_float
+from tensorlift.frameworks.spilling import placed
 from tensorlift.pivot.info import Origin
 
 Form = Callable[..., np.ndarray]
@@ -84,7 +85,8 @@ class Ledger:
         sources = [(group.names if all(group.names) else group, at) for group, at in slots]
         key = (*sources, form)
         if key not in self._stored:
-            array = np.asarray(form(*(group.arrays[at] for group, at in slots)), order="C")
+            array = np.asarray(form(*(group.arrays[at] for group, at in slots)))
+            array = array if array.flags.c_contiguous else placed(array, array.dtype)
             self._stored[key] = _Stored(constant(array, name=name), slots, form)
         return self._stored[key].tensor
 

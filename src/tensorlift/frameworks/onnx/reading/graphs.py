@@ -17,7 +17,7 @@ from tensorlift.fallback.sketching.building import SMALL, Refused, builder, cons
 from tensorlift.frameworks.onnx.reading.names import scopes_of, short_name
 from tensorlift.frameworks.onnx.reading.table import RULES, dtype_named
 
-WAY_ON = "docs/from-onnx.md lists what translates; migrate the model's source if you have it"
+WAY_ON = "docs/limits.md lists what does not translate; migrate the model's source if you have it"
 _NEVER_FOLDED = ("If", "Loop", "Scan", "Dropout", "Bernoulli", "Multinomial")
 
 

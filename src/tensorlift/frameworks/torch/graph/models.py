@@ -13,14 +13,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from tensorlift.errors import UnsupportedError
+from tensorlift.errors import UnsupportedError, some
 from tensorlift.fallback import templates
 from tensorlift.fallback.blocks import Block, Cutter
 from tensorlift.fallback.classes import weights_of
 from tensorlift.fallback.nodes import WAY_ON, Graph, Node, Symbol
 from tensorlift.fallback.sizes import measure_sizes
 from tensorlift.fallback.transcripts import Counterpart, Transcript
-from tensorlift.frameworks.running import some
 from tensorlift.frameworks.torch import runner
 from tensorlift.frameworks.torch.graph import tracing
 from tensorlift.frameworks.torch.graph.classes import ModuleWriter

@@ -6,6 +6,7 @@ from tensorlift.frameworks.torch.reading import (  # noqa: F401
     attention,
     layers,
     losses,
+    pooling,
     sequences,
     spatial,
     tensors,

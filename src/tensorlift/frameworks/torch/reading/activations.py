@@ -1,4 +1,4 @@
-"""The less common activations of `torch.nn`, and their functions."""
+"""The activations of `torch.nn`, and their functions."""
 
 from __future__ import annotations
 
@@ -9,11 +9,72 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.torch.reading.dialect import reads
-from tensorlift.frameworks.torch.reading.layers import with_function
-from tensorlift.lifting.rules import require, series
+from tensorlift.frameworks.torch.reading.registering import FIRST, with_function
+from tensorlift.lifting.rules import mode, require, series
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import same
+
+for _layer, _functions, _definition in (
+    (nn.ReLU, (functional.relu, torch.relu, "relu", "relu_"), ops.relu),
+    (nn.ReLU6, (functional.relu6,), ops.relu6),
+    (nn.SiLU, (functional.silu,), ops.silu),
+    (nn.SELU, (functional.selu, torch.selu), ops.selu),
+    (nn.Mish, (functional.mish,), ops.mish),
+    (nn.Hardswish, (functional.hardswish,), ops.hard_silu),
+    (nn.Hardsigmoid, (functional.hardsigmoid,), ops.hard_sigmoid),
+    (nn.Sigmoid, (functional.sigmoid, torch.sigmoid, "sigmoid", "sigmoid_"), ops.sigmoid),
+    (nn.Tanh, (functional.tanh, torch.tanh, "tanh", "tanh_"), ops.tanh),
+    (nn.Softsign, (functional.softsign,), ops.softsign),
+    (nn.LogSigmoid, (functional.logsigmoid,), ops.log_sigmoid),
+):
+
+    def _plain(definition: Any, inplace: Any = False) -> Any:
+        return definition.layer()
+
+    with_function(*_functions)(reads(_layer)(functools.partial(_plain, _definition)))
+
+
+@reads(nn.Identity)
+def _identity(*_args: Any, **_keywords: Any) -> Any:
+    return ops.identity.layer()
+
+
+@with_function(functional.gelu)
+@reads(nn.GELU)
+def _gelu(approximate: Any = "none") -> Any:
+    return ops.gelu.layer(
+        approximate=mode("approximate", approximate, {"none": False, "tanh": True})
+    )
+
+
+@with_function(functional.leaky_relu)
+@reads(nn.LeakyReLU)
+def _leaky_relu(negative_slope: Any = 0.01, inplace: Any = False) -> Any:
+    return ops.leaky_relu.layer(slope=negative_slope)
+
+
+@with_function(functional.elu)
+@reads(nn.ELU)
+def _elu(alpha: Any = 1.0, inplace: Any = False) -> Any:
+    return ops.elu.layer(alpha=alpha)
+
+
+for _layer, _name in ((nn.Softmax, "softmax"), (nn.LogSoftmax, "log_softmax")):
+
+    def _along(definition: Any, dim: Any = None) -> Any:
+        if dim is None:
+            raise UnsupportedError("without `dim`, the axis depends on the rank", help="pass `dim`")
+        return definition.layer(axis=dim)
+
+    _rule = reads(_layer)(functools.partial(_along, getattr(ops, _name)))
+    with_function(getattr(functional, _name), getattr(torch, _name), _name)(_rule)
+
+
+@reads(nn.PReLU)
+def _prelu(num_parameters: Any = 1, init: Any = 0.25) -> Any:
+    return ops.channel_prelu.layer(rank=None, in_channels=num_parameters, start=init, **FIRST)
 
 
 @with_function(functional.softplus)

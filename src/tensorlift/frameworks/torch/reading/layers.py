@@ -3,119 +3,22 @@
 from __future__ import annotations
 
 import functools
-import inspect
-from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import nn
 from torch.nn import functional
 
 from tensorlift.errors import UnsupportedError
 from tensorlift.frameworks.torch.reading.dialect import DIALECT, reads
-from tensorlift.lifting.rules import applied, mode, require, series
+from tensorlift.frameworks.torch.reading.pooling import extended
+from tensorlift.frameworks.torch.reading.registering import FIRST, in_each_rank
+from tensorlift.lifting.rules import applied, require, series
 from tensorlift.passes.chains import as_ops
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code, same, to_node, type_of
 from tensorlift.pivot.evidence import compact, entries, examples, fixed, known, was
 from tensorlift.pivot.models import Training
 from tensorlift.pivot.notes import note
-
-FIRST = {"channels_last": False}
-
-
-def with_function(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Also reads functions that take a tensor and then the arguments of the layer."""
-
-    def register(rule: Callable[..., Any]) -> Callable[..., Any]:
-        def applied(input: Any, *args: Any, **keywords: Any) -> Any:
-            return as_ops(to_node(rule(*args, **keywords)), to_node(input))
-
-        signature = inspect.signature(rule)
-        first = inspect.Parameter("input", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-        listed = [first, *signature.parameters.values()]
-        vars(applied)["__signature__"] = signature.replace(parameters=listed)
-        reads(*functions)(applied)
-        return rule
-
-    return register
-
-
-def in_each_rank(layer: str, function: str | None = None) -> Callable[[Any], Any]:
-    """Registers a rule whose first parameter is the rank, for the 1d, 2d and 3d names."""
-
-    def register(rule: Any) -> Any:
-        for rank in (1, 2, 3):
-            ranked = reads(getattr(nn, f"{layer}{rank}d"))(functools.partial(rule, rank))
-            if function:
-                with_function(getattr(functional, f"{function}{rank}d"))(ranked)
-        return rule
-
-    return register
-
-
-# Activations
-
-for _layer, _functions, _definition in (
-    (nn.ReLU, (functional.relu, torch.relu, "relu", "relu_"), ops.relu),
-    (nn.ReLU6, (functional.relu6,), ops.relu6),
-    (nn.SiLU, (functional.silu,), ops.silu),
-    (nn.SELU, (functional.selu, torch.selu), ops.selu),
-    (nn.Mish, (functional.mish,), ops.mish),
-    (nn.Hardswish, (functional.hardswish,), ops.hard_silu),
-    (nn.Hardsigmoid, (functional.hardsigmoid,), ops.hard_sigmoid),
-    (nn.Sigmoid, (functional.sigmoid, torch.sigmoid, "sigmoid", "sigmoid_"), ops.sigmoid),
-    (nn.Tanh, (functional.tanh, torch.tanh, "tanh", "tanh_"), ops.tanh),
-    (nn.Softsign, (functional.softsign,), ops.softsign),
-    (nn.LogSigmoid, (functional.logsigmoid,), ops.log_sigmoid),
-):
-
-    def _plain(definition: Any, inplace: Any = False) -> Any:
-        return definition.layer()
-
-    with_function(*_functions)(reads(_layer)(functools.partial(_plain, _definition)))
-
-
-@reads(nn.Identity)
-def _identity(*_args: Any, **_keywords: Any) -> Any:
-    return ops.identity.layer()
-
-
-@with_function(functional.gelu)
-@reads(nn.GELU)
-def _gelu(approximate: Any = "none") -> Any:
-    return ops.gelu.layer(
-        approximate=mode("approximate", approximate, {"none": False, "tanh": True})
-    )
-
-
-@with_function(functional.leaky_relu)
-@reads(nn.LeakyReLU)
-def _leaky_relu(negative_slope: Any = 0.01, inplace: Any = False) -> Any:
-    return ops.leaky_relu.layer(slope=negative_slope)
-
-
-@with_function(functional.elu)
-@reads(nn.ELU)
-def _elu(alpha: Any = 1.0, inplace: Any = False) -> Any:
-    return ops.elu.layer(alpha=alpha)
-
-
-for _layer, _name in ((nn.Softmax, "softmax"), (nn.LogSoftmax, "log_softmax")):
-
-    def _along(definition: Any, dim: Any = None) -> Any:
-        if dim is None:
-            raise UnsupportedError("without `dim`, the axis depends on the rank", help="pass `dim`")
-        return definition.layer(axis=dim)
-
-    _rule = reads(_layer)(functools.partial(_along, getattr(ops, _name)))
-    with_function(getattr(functional, _name), getattr(torch, _name), _name)(_rule)
-
-
-@reads(nn.PReLU)
-def _prelu(num_parameters: Any = 1, init: Any = 0.25) -> Any:
-    return ops.channel_prelu.layer(rank=None, in_channels=num_parameters, start=init, **FIRST)
-
 
 # Dropout
 
@@ -181,7 +84,7 @@ def _conv(
         if was(padding, str):
             require("padding", padding, 1)
         amounts = tuple((cells, cells) for cells in entries(padding, rank))
-        before, padding = [_extended(rank, amounts, padding_mode)], 0
+        before, padding = [extended(rank, amounts, padding_mode)], 0
     made = ops.conv.layer(
         rank=rank, in_channels=in_channels, out_channels=out_channels, kernel=kernel_size,
         stride=stride, padding=padding, dilation=dilation, groups=groups, bias=bias, **FIRST,
@@ -343,148 +246,6 @@ def _rnn(
     **others: Any,
 ) -> Any:
     return _recurrent(fixed(nonlinearity), input_size, hidden_size, num_layers, **others)
-
-
-# Pooling and resizing
-
-
-@in_each_rank("MaxPool", "max_pool")
-def _max_pool(
-    rank: int,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    *,
-    ceil_mode: Any = False,
-) -> Any:
-    require("dilation", dilation, 1)
-    stride = kernel_size if stride is None else stride
-    return ops.max_pool.layer(
-        rank=rank, kernel=kernel_size, stride=stride, padding=padding, ceil_mode=ceil_mode, **FIRST
-    )
-
-
-@in_each_rank("AvgPool", "avg_pool")
-def _average_pool(
-    rank: int,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    ceil_mode: Any = False,
-    count_include_pad: Any = True,
-) -> Any:
-    return ops.average_pool.layer(
-        rank=rank, kernel=kernel_size, stride=kernel_size if stride is None else stride,
-        padding=padding, ceil_mode=ceil_mode, count_padding=count_include_pad, **FIRST,
-    )  # fmt: skip
-
-
-def _adaptive(definition: Any, rank: int, output_size: Any) -> Any:
-    sizes = entries(output_size, rank)
-    if any(entry is None for entry in sizes):
-        for size in sizes:
-            require("a size beside None", size, None, 1)
-        axes = tuple(axis for axis, size in enumerate(sizes, -rank) if size is not None)
-        reduction = ops.reduce_mean if definition is ops.adaptive_average_pool else ops.reduce_max
-        return reduction.layer(axis=compact(axes) if len(axes) == 1 else axes, keepdims=True)
-    return definition.layer(rank=rank, size=output_size, **FIRST)
-
-
-in_each_rank("AdaptiveAvgPool", "adaptive_avg_pool")(
-    functools.partial(_adaptive, ops.adaptive_average_pool)
-)
-in_each_rank("AdaptiveMaxPool", "adaptive_max_pool")(
-    functools.partial(_adaptive, ops.adaptive_max_pool)
-)
-
-_METHODS = {
-    "nearest": "floor",
-    "nearest-exact": "nearest",
-    "linear": "linear",
-    "bilinear": "linear",
-    "trilinear": "linear",
-    "bicubic": "cubic",
-}
-
-
-@reads(nn.Upsample)
-def _upsample(
-    size: Any = None, scale_factor: Any = None, mode: Any = "nearest", align_corners: Any = None
-) -> Any:
-    if same(known(mode), "area") and size is not None:
-        return ops.adaptive_average_pool.layer(rank=None, size=size, **FIRST)
-    require("mode", mode, *_METHODS)
-    return ops.resize.layer(
-        rank=None, size=size, scale=scale_factor, method=_METHODS[fixed(mode)],
-        align_corners=align_corners or False, **FIRST,
-    )  # fmt: skip
-
-
-with_function(functional.interpolate)(_upsample)
-
-
-@reads(nn.UpsamplingNearest2d)
-def _upsample_nearest(size: Any = None, scale_factor: Any = None) -> Any:
-    return _upsample(size, scale_factor)
-
-
-@reads(nn.UpsamplingBilinear2d)
-def _upsample_bilinear(size: Any = None, scale_factor: Any = None) -> Any:
-    return _upsample(size, scale_factor, "bilinear", True)
-
-
-@with_function(functional.pixel_unshuffle)
-@reads(nn.PixelUnshuffle)
-def _pixel_unshuffle(downscale_factor: Any) -> Any:
-    return ops.pixel_unshuffle.layer(factor=downscale_factor, **FIRST)
-
-
-@with_function(functional.pixel_shuffle, torch.pixel_shuffle)
-@reads(nn.PixelShuffle)
-def _pixel_shuffle(upscale_factor: Any) -> Any:
-    return ops.pixel_shuffle.layer(factor=upscale_factor, **FIRST)
-
-
-def _pairs(padding: Any, count: int) -> tuple[Any, ...]:
-    """PyTorch lists the last axis first."""
-    flat = entries(padding, 2 * count)
-    return tuple(zip(flat[::2], flat[1::2]))[::-1]
-
-
-@in_each_rank("ZeroPad")
-def _zero_pad(rank: int, padding: Any) -> Any:
-    return ops.pad_spatial.layer(rank=rank, amounts=_pairs(padding, rank), **FIRST)
-
-
-_PADDINGS = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-
-
-def _extended(rank: int, amounts: Any, kind: Any, value: Any = 0) -> Any:
-    how = mode("mode", kind, _PADDINGS)
-    return ops.extend_spatial.layer(rank=rank, amounts=amounts, mode=how, value=value, **FIRST)
-
-
-def _pad_layer(kind: str, rank: int, padding: Any, value: Any = 0) -> Any:
-    return _extended(rank, _pairs(padding, rank), kind, value)
-
-
-for _name, _kind in zip(("Constant", "Reflection", "Replication", "Circular"), _PADDINGS):
-    in_each_rank(f"{_name}Pad")(functools.partial(_pad_layer, _kind))
-
-
-@reads(functional.pad)
-def _pad(input: Code, pad: Any, mode: Any = "constant", value: Any = None) -> Any:
-    require("mode", mode, *_PADDINGS)
-    amounts = _pairs(pad, len(pad if isinstance(pad, tuple | list) else fixed(pad)) // 2)
-    seen, how, value = type_of(input), _PADDINGS[fixed(mode)], 0 if value is None else value
-    if not seen or seen.rank != len(amounts) + 2:
-        return ops.pad_axes(input, amounts=amounts, mode=how, value=value)
-    if how == "constant" and same(value, 0):
-        return ops.pad_spatial(input, rank=len(amounts), amounts=amounts, **FIRST)
-    return ops.extend_spatial(
-        input, rank=len(amounts), amounts=amounts, mode=how, value=value, **FIRST
-    )
 
 
 # Shapes

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from tensorlift.frameworks.torch.reading.dialect import reads
-from tensorlift.frameworks.torch.reading.layers import FIRST, in_each_rank, with_function
+from tensorlift.frameworks.torch.reading.registering import FIRST, in_each_rank, with_function
 from tensorlift.lifting.rules import require, series
 from tensorlift.pivot import ops
 from tensorlift.pivot.code import Code, to_node, type_of

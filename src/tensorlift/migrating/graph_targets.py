@@ -12,11 +12,11 @@ from tensorlift.drafts import WeightLink
 from tensorlift.errors import UnsupportedError, one_line
 from tensorlift.frameworks import installed
 from tensorlift.frameworks.graph_writing import GraphJob, GraphWriter
-from tensorlift.free_sizes import NamedShape, named_shapes
+from tensorlift.migrating.free_sizes import NamedShape, named_shapes
+from tensorlift.migrating.transfer import Side, require_linked, weights_by_site
+from tensorlift.migrating.translating import Job, Translation
+from tensorlift.output.results import CODE_FILE
 from tensorlift.pivot.info import TensorType
-from tensorlift.results import CODE_FILE
-from tensorlift.transfer import Side, require_linked, weights_by_site
-from tensorlift.translating import Job, Translation
 
 
 def as_graph(
@@ -25,10 +25,11 @@ def as_graph(
     translation: Translation,
     source: Side,
     examples: Sequence[np.ndarray],
+    output: Any,
 ) -> tuple[Any, list[WeightLink], dict[str, str]]:
     """The live graph, the links of its weights, and its text in the place of the code."""
     framework, model, _ = source
-    shapes = _free_shapes(framework, model, examples)
+    shapes = _free_shapes(framework, model, examples, output)
     orders = [order or range(x.ndim) for x, order in zip(examples, translation.boundary.inputs)]
     request = GraphJob(
         job.sources.entry.name,
@@ -60,7 +61,9 @@ def _require_running(target: str, model: Any, inputs: Sequence[np.ndarray]) -> N
         ) from error
 
 
-def _free_shapes(framework: str, model: Any, examples: Sequence[np.ndarray]) -> list[NamedShape]:
+def _free_shapes(
+    framework: str, model: Any, examples: Sequence[np.ndarray], output: Any
+) -> list[NamedShape]:
     runner, probes = installed.model_runner(framework), installed.model_probes(framework)
     with probes.preserved(model):
-        return named_shapes(functools.partial(runner.call, model), examples)
+        return named_shapes(functools.partial(runner.call, model), examples, output)

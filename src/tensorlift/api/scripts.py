@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorlift import api, options, progress
+from tensorlift import options, progress
+from tensorlift.api.models import make_draft
+from tensorlift.api.outcomes import as_errors, require_agreement
 from tensorlift.checking.report import TRAINING, Check, Listing, Report, Verdict
 from tensorlift.drafts import ModelDraft
-from tensorlift.folders import SavedScript
 from tensorlift.frameworks import installed
 from tensorlift.loading import files
-from tensorlift.results import ScriptResult
+from tensorlift.output.folders import SavedScript
+from tensorlift.output.results import ScriptResult
 
 _TARGETS = ("torch", "keras", "flax")
 
@@ -38,7 +40,7 @@ def migrate_script(
         Error: The script or one of its models cannot be translated.
     """
     result = _migrated(Path(path), arguments, to, verify)
-    api.require_agreement(result)
+    require_agreement(result)
     return result
 
 
@@ -63,9 +65,9 @@ def _migrated(
     installed.require(target)
 
     def translate(maker: Any, inputs: list[np.ndarray], init: dict[str, Any]) -> ModelDraft:
-        return api.make_draft(maker, inputs, target, init, alone=True)
+        return make_draft(maker, inputs, target, init, alone=True)
 
-    with api.as_errors():
+    with as_errors():
         launch = Launch(path.resolve(), [*map(str, arguments)])
         draft = draft_script(launch, target, translate)
         report = Report(path.name, draft.source, target, notes=draft.notes)

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tensorlift.drafts import Habits
 from tensorlift.errors import UnsupportedError
 from tensorlift.lifting.dialect import Dialect
 from tensorlift.lifting.recording import Recorder
@@ -23,8 +24,10 @@ from tensorlift.passes.settings import inline_settings
 from tensorlift.passes.staging import Caution, make_sizes_explicit, needs_sizes
 from tensorlift.passes.styles import make_sequential, make_subclass
 from tensorlift.passes.tidying import remove_dead_code, shorten_lambdas
-from tensorlift.pivot import notes
+from tensorlift.pivot import notes, ops
+from tensorlift.pivot.evidence import is_tensor
 from tensorlift.pivot.info import Origin, TensorType, info
+from tensorlift.pivot.nodes import Configured, Op
 from tensorlift.pivot.parsing import attach_comments
 from tensorlift.pivot.statements import blocks
 
@@ -35,6 +38,7 @@ class Translation:
     tree: ast.Module
     boundary: Boundary
     notes: list[notes.Note]
+    habits: Habits
 
 
 @dataclass
@@ -146,12 +150,15 @@ class Job:
                     TensorType(tuple(x.shape[axis] for axis in order or range(x.rank)), x.dtype)
                     for x, order in orders
                 ]
+            uses = [node for node in ast.walk(program.tree) if isinstance(node, Configured)]
+            initializes, picks = (any(map(test, uses)) for test in (_initializes, _picks_rows))
             self.writer.write_model(program)
         shorten_lambdas(program.tree)
         remove_dead_code(program.tree)
         for file, comments in unit.comments().items():
             attach_comments(program.tree, comments, file)
-        return Translation(unit, program.tree, boundary, [*remarks, *self._gaps(unit)])
+        habits = Habits(program.is_lazy, initializes, picks)
+        return Translation(unit, program.tree, boundary, [*remarks, *self._gaps(unit)], habits)
 
     def _gaps(self, unit: Unit) -> Iterator[notes.Note]:
         """The parts of the output that raise, and those that the example does not prove."""
@@ -163,6 +170,20 @@ class Job:
                 origin = info(statement).origin
                 if origin not in self.refused and not isinstance(statement, ast.Raise):
                     yield notes.Note("unverified", "branch", "the example never ran this", origin)
+
+
+def _initializes(use: Configured) -> bool:
+    rows = (x for entry in use.attributes if entry.arg == "tuning" for x in ast.walk(entry))
+    return use.definition in (ops.initial_weight, ops.set_initializers) or any(
+        isinstance(x, ast.Constant) and x.value == "initializer" for x in rows
+    )
+
+
+def _picks_rows(use: Configured) -> bool:
+    if isinstance(use, Op) and use.definition is ops.index:
+        parts = (x for key in (*use.operands[1:], *use.attributes) for x in ast.walk(key))
+        return any(map(is_tensor, parts))
+    return use.definition in (ops.embedding, ops.pick, ops.lookup)
 
 
 def _first_idle_statements(holder: ast.stmt) -> Iterator[ast.stmt]:

@@ -16,7 +16,7 @@ from tensorlift.checking.comparing import is_inexact
 from tensorlift.checking.lines import arguments_for
 from tensorlift.drafts import FunctionDraft
 from tensorlift.frameworks.installed import function_runner
-from tensorlift.importing import Scratch
+from tensorlift.output.importing import Scratch
 from tensorlift.pivot.info import Origin, info
 from tensorlift.pivot.statements import walk_in_order
 

@@ -9,7 +9,10 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorlift import api, options, progress, scripts, trees
+from tensorlift import options, progress, trees
+from tensorlift.api import listings, scripts
+from tensorlift.api.models import find_sites, make_draft, pair_of
+from tensorlift.api.outcomes import as_errors
 from tensorlift.checking import parity, ports
 from tensorlift.checking.failures import silence, source_failure
 from tensorlift.checking.function_ports import check_function_port, framework_of_function
@@ -19,13 +22,13 @@ from tensorlift.checking.pair import Arrays, Side, reorder
 from tensorlift.checking.report import Check, Listing, Report, Verdict
 from tensorlift.checking.tracing import build_with_sites
 from tensorlift.errors import Error, SourceError, UsageError
-from tensorlift.folders import SavedFolder, SavedScript, open_folder
 from tensorlift.frameworks import installed
 from tensorlift.frameworks.running import nested_like
-from tensorlift.importing import import_file
 from tensorlift.loading import entries, files
 from tensorlift.loading.inputs import is_spec, to_arrays
-from tensorlift.results import model_file
+from tensorlift.output.folders import SavedFolder, SavedScript, open_folder
+from tensorlift.output.importing import import_file
+from tensorlift.output.results import model_file
 
 _DECLARABLE = ("padding-gradient", "tie-gradient", "dropout-mask", "regularizers")
 
@@ -59,7 +62,7 @@ def verify(
         float64: Repeats the comparison in double precision.
         trust_pickle: Lets the source's checkpoint of a saved folder run code while it is loaded.
     """
-    with api.as_errors():
+    with as_errors():
         if port is None and isinstance(original, str | os.PathLike):
             return _verify_folder(Path(original), float64, trust_pickle)
         for value in (original, port):
@@ -80,7 +83,7 @@ def verify(
         )
         report = Report(name, first, second)
         report.source_listing, report.target_listing = (
-            api.listing(next(iter(ports.own_files(side.framework, side.model)), None))
+            listings.listing(next(iter(ports.own_files(side.framework, side.model)), None))
             for side in (source, target)
         )
         nested = any(value is None or isinstance(value, Mapping) for value in inputs)
@@ -140,7 +143,7 @@ def _verify_functions(
     report = Report(name, first, second)
     check_function_port(pair, report, float64=float64)
     report.source_listing, report.target_listing = (
-        api.listing(api.file_of(function)) for function in (original, port)
+        listings.listing(listings.file_of(function)) for function in (original, port)
     )
     return report
 
@@ -183,7 +186,7 @@ def _load_code(code: Path, framework: str) -> tuple[Side, Listing | None]:
         raise source_failure(error, f"{code} fails to load", advice) from error
     target = Side(framework, model, [str(code)])
     target.sites = sites
-    return target, api.listing(str(code))
+    return target, listings.listing(str(code))
 
 
 def _load_graph(file: Path, framework: str) -> tuple[Side, Listing | None]:
@@ -204,13 +207,13 @@ def _check_against_source(
     progress.step("loading the source")
     with entries.opened(recipe.reference, "model", trusted=trusted) as entry:
         # Translating again yields the mapping of the weights, and the declared differences.
-        draft = api.make_draft(entry, inputs, target.framework, init, weights, trusted, **settings)
+        draft = make_draft(entry, inputs, target.framework, init, weights, trusted, **settings)
         report.notes = list(draft.notes)
-        report.source_listing = api.listing(next(iter(draft.source_files), None))
-        beside = (api.listing(str(saved.path / name)) for name in draft.modules)
-        report.further_listings = api.beside_sources(draft, filter(None, beside))
-        pair = api.pair_of(draft, target)
-        api.find_sites(pair.source, entry, init)
+        report.source_listing = listings.listing(next(iter(draft.source_files), None))
+        beside = (listings.listing(str(saved.path / name)) for name in draft.modules)
+        report.further_listings = listings.beside_sources(draft, filter(None, beside))
+        pair = pair_of(draft, target)
+        find_sites(pair.source, entry, init)
         drafted = Side(draft.target, draft.target_model)
         if all(
             n in target.weights and target.shape(n) == drafted.shape(n) for n in drafted.weights

@@ -7,7 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorlift import api, construction, options, progress
+from tensorlift import options, progress
+from tensorlift.api import listings
+from tensorlift.api.models import find_sites, make_draft
+from tensorlift.api.obstacles import Obstacle, find_obstacles
+from tensorlift.api.outcomes import as_errors
+from tensorlift.api.verification import example_for
 from tensorlift.checking import ports, tracing
 from tensorlift.checking.failures import silence, source_failure
 from tensorlift.checking.pair import Arrays, Side
@@ -15,8 +20,7 @@ from tensorlift.checking.report import FORMAT_VERSION, LayerRow, Listing, to_dat
 from tensorlift.errors import SourceError
 from tensorlift.frameworks import installed
 from tensorlift.loading import entries
-from tensorlift.obstacles import Obstacle, find_obstacles
-from tensorlift.verification import example_for
+from tensorlift.migrating import construction
 
 
 @dataclass
@@ -84,7 +88,7 @@ def inspect(
     """Runs a model once and tries each target on it. The arguments are those of `migrate`."""
     init = dict(init or {})
     progress.step("loading the source")
-    with entries.opened(model, "model", trusted=trust_pickle) as entry, api.as_errors():
+    with entries.opened(model, "model", trusted=trust_pickle) as entry, as_errors():
         side = _build(entry, init)
         example = example_for(side, inputs)
         try:
@@ -93,7 +97,7 @@ def inspect(
         except Exception as error:
             raise source_failure(error, "the model fails on the example input") from error
         if side.model is not entry:
-            api.find_sites(side, entry, init)
+            find_sites(side, entry, init)
         learnt = {name: info for name, info in side.info.items() if info.is_learnt}
         files = [site.file for site in side.sites.values()]
         files += ports.own_files(side.framework, side.model)
@@ -105,7 +109,7 @@ def inspect(
             parameters=sum(map(side.size, learnt)),
             trainable=sum(side.size(name) for name, info in learnt.items() if info.trainable),
             obstacles={target: _obstacles(entry, example, target, init) for target in targets},
-            listing=api.listing(next(iter(files), None)),
+            listing=listings.listing(next(iter(files), None)),
         )
 
 
@@ -131,4 +135,4 @@ def _build(entry: Any, init: dict[str, Any]) -> Side:
 
 def _obstacles(entry: Any, example: Arrays, target: str, init: dict[str, Any]) -> list[Obstacle]:
     with silence():
-        return find_obstacles(lambda: api.make_draft(entry, list(example), target, init))
+        return find_obstacles(lambda: make_draft(entry, list(example), target, init))

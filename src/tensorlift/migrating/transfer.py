@@ -17,10 +17,9 @@ from typing import Any
 import numpy as np
 
 from tensorlift.drafts import WeightLink
-from tensorlift.errors import UnsupportedError
+from tensorlift.errors import UnsupportedError, some
 from tensorlift.frameworks import installed
 from tensorlift.frameworks.graph_writing import SiteWeights, WeightGroup
-from tensorlift.frameworks.running import some
 from tensorlift.pivot.code import to_node, variable
 from tensorlift.pivot.info import Origin, clone, info
 from tensorlift.pivot.models import COPY_SITE
@@ -71,17 +70,19 @@ def build_twin(tree: ast.Module, target: str, inputs: Sequence[np.ndarray]) -> t
             ),
             namespace,
         )
-        # Its fresh weights are about to be replaced, so a framework may draw them cheaply.
-        with installed.undrawn(target):
-            with installed.model_probes(target).constructing(lambda layer: None):
-                model = namespace[loader.name]()
-            runner.call(model, inputs)
+        with installed.model_probes(target).undrawn():
+            model = namespace[loader.name]()
+            getattr(runner, "try_out", runner.call)(model, inputs)
     except Exception as error:
         raise UnsupportedError(
             f"the translation does not run: {_cause(error)}",
             help="this is a fault of tensorlift; simpler tensor code around it may avoid it",
         ) from error
-    return model, with_copies(runner, made, pairs)
+    found = with_copies(runner, made, pairs)
+    # Keras registers the twin's classes for good, whose globals would keep its layers alive.
+    made.clear()
+    pairs.clear()
+    return model, found
 
 
 def _cause(error: Exception) -> str:

@@ -13,7 +13,7 @@ from tensorlift.checking import parity
 from tensorlift.checking.report import FORMAT_VERSION
 from tensorlift.errors import SourceError
 from tensorlift.frameworks import installed
-from tensorlift.results import REPORT_FILE, model_file
+from tensorlift.output.results import REPORT_FILE, model_file
 
 _AGAIN = "restore the file, or migrate again"
 

@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorlift import saving
 from tensorlift.checking.report import Report
 from tensorlift.errors import UsageError
 from tensorlift.frameworks import installed
 from tensorlift.frameworks.writing import Exported
-from tensorlift.importing import Scratch, import_file
+from tensorlift.output import saving
+from tensorlift.output.importing import Scratch, import_file
 from tensorlift.pivot.notes import Note
 
 REPORT_FILE = "report.json"

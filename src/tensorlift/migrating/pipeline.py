@@ -11,24 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from tensorlift import construction
 from tensorlift.drafts import ModelDraft, WeightLink
 from tensorlift.errors import Error, SourceError, UnsupportedError, UsageError
 from tensorlift.frameworks import installed
-from tensorlift.graph_targets import as_graph
 from tensorlift.lifting.custom import temporary_rules
 from tensorlift.lifting.dialect import Dialect
 from tensorlift.lifting.recording import Recorder
 from tensorlift.lifting.sources import Sources, is_users, path_of
 from tensorlift.loading.entries import origin_of_definition
+from tensorlift.migrating import construction
+from tensorlift.migrating.graph_targets import as_graph
+from tensorlift.migrating.transfer import Side, build_twin, link_weights, with_copies
+from tensorlift.migrating.translating import Job, Translation
+from tensorlift.output.results import CODE_FILE
 from tensorlift.passes.staging import Caution
 from tensorlift.pivot.info import Origin, TensorType, info
 from tensorlift.pivot.notes import Note
 from tensorlift.printing.files import print_files
 from tensorlift.printing.specialising import include_specialised_helpers
-from tensorlift.results import CODE_FILE
-from tensorlift.transfer import Side, build_twin, link_weights, with_copies
-from tensorlift.translating import Job, Translation
 
 
 def draft_model(
@@ -73,7 +73,7 @@ def draft_model(
         )
         probes = installed.model_probes(source)
         with probes.observing(model, recorder.notice_call), recorder.changes.watching():
-            runner.call(model, examples)
+            output = runner.call(model, examples)
         examples = runner.as_received(model, examples)
         if any(word in x.text for x in sources.files.values() for word in dialect.mode_words):
             # A model that cannot train on the example, as with one row, is no worse off for it.
@@ -105,7 +105,7 @@ def draft_model(
             sites = with_copies(runner, job.sites(translation.unit), copies)
             given = translation, (source, model, sites), examples
             twin, links, modules = (
-                as_graph(target, job, *given) if is_graph else _as_code(target, *given)
+                as_graph(target, job, *given, output) if is_graph else _as_code(target, *given)
             )
             break
         except UnsupportedError as failure:
@@ -117,6 +117,8 @@ def draft_model(
                 del cautions[0]
     else:
         raise failures[0]
+    # A call may change a buffer, and the next one then answers otherwise.
+    is_current = weights is None and all(x.role != "fixed" for x in probes.describe(model).values())
     return ModelDraft(
         name=sources.entry.name,
         source=source,
@@ -130,6 +132,8 @@ def draft_model(
         links=links,
         input_orders=translation.boundary.inputs,
         output_orders=translation.boundary.outputs,
+        habits=translation.habits,
+        source_output=output if is_current else None,
         notes=translation.notes,
     )
 

@@ -25,11 +25,14 @@ _SPACE = {4: ("height", "width"), 5: ("depth", "height", "width")}
 
 
 def named_shapes(
-    run: Callable[[list[np.ndarray]], Any], example: Sequence[np.ndarray]
+    run: Callable[[list[np.ndarray]], Any], example: Sequence[np.ndarray], output: Any
 ) -> list[NamedShape]:
-    """The shape of each input, with a name for each size that `run` lets vary."""
+    """The shape of each input, with a name for each size that `run` lets vary.
+
+    `output` is what `run` gives for `example`.
+    """
     left = [(at, axis) for at, array in enumerate(example) for axis in range(array.ndim)]
-    given, results = example, trees.leaves(run([*example]))
+    given, results = example, trees.leaves(output)
     rows = [(at, 0) for at, array in enumerate(example) if array.shape[:1] == (1,)]
     if len(rows) > 1 and _accepts(run, example, results, rows, 2):  # One row goes with any batch.
         example = _resized(example, rows, 2)
@@ -68,11 +71,11 @@ def _groups(first: Axis, others: Sequence[Axis]) -> Iterator[tuple[Axis, ...]]:
 
 
 def _other_sizes(size: int) -> list[int]:
-    """A multiple suits strides and patches, but a sequence may be at its longest already.
+    """A half is cheap, and suits a sequence at its longest. A multiple suits strides and patches.
 
     A size of 1 would prove nothing, as it broadcasts.
     """
-    return [2 * size, *([size // 2] if size > 3 else [])]
+    return [*([size // 2] if size > 3 else []), 2 * size]
 
 
 def _resized(example: Sequence[np.ndarray], group: Sequence[Axis], size: int) -> list[np.ndarray]:

@@ -1,0 +1,1 @@
+"""The public functions. Each checks its arguments, runs a pipeline, and has the draft verified."""

@@ -1,0 +1,1 @@
+"""The pipeline for functions: from a trace to a draft."""

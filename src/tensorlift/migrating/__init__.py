@@ -1,0 +1,1 @@
+"""The pipeline for models: from a class and an example to a draft with weights."""

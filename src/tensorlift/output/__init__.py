@@ -1,0 +1,1 @@
+"""Results, and the files and folders that they are saved as."""
