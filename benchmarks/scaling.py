@@ -32,13 +32,13 @@ def gpt2():
     return transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False))
 
 
-def measured(job):
-    """The seconds that `job` takes, and the most memory that it adds. Mapped files do not count."""
+def measured(job, with_files=True):
+    """The seconds that `job` takes, and the most resident memory that it adds."""
     process, done = psutil.Process(), threading.Event()
 
     def held():
         memory = process.memory_info()
-        return memory.rss - memory.shared
+        return memory.rss - (0 if with_files else memory.shared)
 
     peaks = [held()]
 
@@ -67,7 +67,7 @@ def work(kind, *given):
     if kind == "chain":
         init, x = {"depth": given[0], "width": given[1]}, f"2x{given[1]}"
         options = {"init": init, "weights": given[2], "verify": False}
-        return measured(lambda: tensorlift.migrate(chain, x, to=target, **options))
+        return measured(lambda: tensorlift.migrate(chain, x, to=target, **options), not given[2])
     if kind == "GPT-2":
         from transformers import GPT2LMHeadModel  # noqa: F401  It belongs to the frameworks' own.
 
@@ -161,8 +161,13 @@ def shards():
             safetensors.torch.save_file(tensors, Path(folder, f"{at}.safetensors"))
             homes |= dict.fromkeys(tensors, f"{at}.safetensors")
         Path(folder, "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
-        size, (_, memory) = 32 * 4096 * 4097 * 4, apart("chain", 32, 4096, folder, "flax")
-        row("32 shards to Flax, against their size", (memory / size, memory, size), 1, megabytes)
+        for title in ("Keras", "Flax", "ONNX"):
+            size, (_, memory) = (
+                32 * 4096 * 4097 * 4,
+                apart("chain", 32, 4096, folder, title.lower()),
+            )
+            what = f"32 shards to {title}, against their size"
+            row(what, (memory / size, memory, size), 1, megabytes)
 
 
 PARTS = {part.__name__: part for part in (start_up, decompiling, growth, checkpoints, shards)}

@@ -99,6 +99,28 @@ def test_the_readme_shows_what_its_commands_write(tmp_path, monkeypatch, capsys)
     assert [line for line in shown if line not in written and "..." not in line] == []
 
 
+def test_the_tutorial_can_be_followed(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    page, written = ROOT / "docs" / "tutorial.md", Path("ported", "model.py")
+    source, shown = blocks(page, "py")
+    migrate, verify = (shlex.split(command)[1:] for command in blocks(page, "sh"))
+    Path("net.py").write_text(source)
+    assert run(migrate) == 0
+    assert shown in written.read_text()
+    exec(*blocks(page, "python"), {})
+    written.write_text(written.read_text().replace("(0.1)", "(0.2)"))
+    capsys.readouterr()
+    assert run(verify) == 1
+    assert re.search(r"\bact\b.*model\.py:\d", "".join(capsys.readouterr()))
+
+
+def test_messages_name_pages_that_exist():
+    texts = (file.read_text("utf-8") for file in (ROOT / "src").rglob("*.py"))
+    named = {page for text in texts for page in re.findall(r"docs/[\w-]+\.md", text)}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)

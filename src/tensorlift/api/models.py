@@ -28,6 +28,7 @@ from tensorlift.drafts import ModelDraft
 from tensorlift.errors import SourceError
 from tensorlift.frameworks import buffers, installed, spilling
 from tensorlift.frameworks.checkpoints import TrustedCheckpoint, shard_index
+from tensorlift.frameworks.precision import full_precision
 from tensorlift.loading import entries
 from tensorlift.loading.inputs import to_arrays
 from tensorlift.migrating import construction
@@ -79,7 +80,7 @@ def migrate(
     init, arrays = dict(init or {}), to_arrays(inputs)
     progress.step("loading the source")
     opened = entries.opened(model, "model", trusted=trust_pickle)
-    with opened as entry, as_errors(), _sparing(entry, weights, target, verify):
+    with opened as entry, as_errors(), full_precision(), _sparing(entry, weights, target, verify):
         settings: dict[str, Any] = {"layout": layout, "style": style}
         draft = make_draft(entry, arrays, target, init, weights, trust_pickle, **settings)
         report = Report(draft.name, draft.source, target, notes=list(draft.notes))

@@ -23,6 +23,7 @@ from tensorlift.checking.report import Check, Listing, Report, Verdict
 from tensorlift.checking.tracing import build_with_sites
 from tensorlift.errors import Error, SourceError, UsageError
 from tensorlift.frameworks import installed
+from tensorlift.frameworks.precision import full_precision
 from tensorlift.frameworks.running import nested_like
 from tensorlift.loading import entries, files
 from tensorlift.loading.inputs import is_spec, to_arrays
@@ -165,7 +166,7 @@ def _verify_folder(folder: Path, float64: bool, trusted: bool) -> Report:
     load = _load_graph if saved.target in installed.GRAPH_FRAMEWORKS else _load_code
     report = Report(saved.name, saved.source, saved.target)
     target, report.target_listing = load(saved.path / model_file(saved.target), saved.target)
-    with silence():
+    with silence(), full_precision():
         stored = parity.check_stored(target, saved.examples)
     try:
         _check_against_source(saved, target, report, float64, trusted)

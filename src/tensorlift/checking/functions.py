@@ -30,6 +30,7 @@ from tensorlift.checking.comparing import (
 from tensorlift.checking.failures import silence, source_failure, summarize
 from tensorlift.checking.report import Check, Verdict
 from tensorlift.frameworks.installed import function_runner
+from tensorlift.frameworks.precision import full_precision
 from tensorlift.frameworks.running import Traits
 from tensorlift.graphs.narrowing import NARROWED
 
@@ -65,7 +66,7 @@ class FunctionPair:
 
 def check_functions(pair: FunctionPair, *, float64: bool = False) -> list[Check]:
     """Runs both functions on the example and on other values."""
-    with silence():
+    with silence(), full_precision():
         checker = _Checker(pair)
         checks = [checker.example()]
         if checks[0].verdict is not Verdict.FAILED:

@@ -22,6 +22,7 @@ from tensorlift.checking.report import Check, Report, Verdict
 from tensorlift.checking.samples import LARGE, Samples, Shapes
 from tensorlift.checking.training import check_training
 from tensorlift.errors import some
+from tensorlift.frameworks.precision import full_precision
 from tensorlift.frameworks.running import Draw
 
 DOUBLE_AGREEMENT = 1e-11
@@ -33,7 +34,7 @@ def check_models(
     pair: ModelPair, example: Arrays, report: Report, *, float64: bool = False
 ) -> list[tuple[Arrays, Any]]:
     """Adds every verdict to `report`. Returns inputs with the source's outputs as it was given."""
-    with silence():
+    with silence(), full_precision():
         checker = _Checker(pair, example, report)
         checker.run(float64)
     report.first_difference = pair.first_difference

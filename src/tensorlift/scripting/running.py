@@ -19,6 +19,7 @@ import numpy as np
 
 from tensorlift.checking.failures import silence
 from tensorlift.frameworks import installed
+from tensorlift.frameworks.precision import full_precision
 from tensorlift.frameworks.running import replaced
 from tensorlift.scripting.sandbox import Sandbox, sandboxed
 
@@ -140,6 +141,7 @@ def started(code: types.CodeType, launch: Launch, watcher: Watcher, **names: Any
             stack.enter_context(replaced(sys, name, value))
         os.environ.setdefault("MPLBACKEND", "Agg")  # A window would wait for someone to close it.
         stack.enter_context(silence())
+        stack.enter_context(full_precision())
         probes = installed.script_part(watcher.framework, "probes")
         watcher.sandbox = stack.enter_context(sandboxed())
         try:
