@@ -23,8 +23,10 @@ def export(entry, x, path):
     )
 
 
-def runner(path, x):
+def runner(path, x, **sizes):
     options = onnxruntime.SessionOptions()
+    for name, size in sizes.items():
+        options.add_free_dimension_override_by_name(name, size)
     # Otherwise the threads of one session go on spinning through the other's turn.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(path, options)
@@ -39,7 +41,11 @@ def compare(network, folder):
     tensorlift.migrate(entry, x, to="onnx", verify=False).save(folder / "ours")
     batch = network.inputs("torch", 32 if network.title == "Small CNN" else 2)
     both = (runner(folder / path, batch) for path in ("ours/model.onnx", "theirs.onnx"))
-    row(f"{network.title} in onnxruntime", side_by_side(*both, least=0.05), 1.05)
+    row(f"{network.title} in onnxruntime", side_by_side(*both, 41, 0.05), 1.05)
+    if network.title == "ResNet50":
+        pinned = runner(folder / "ours/model.onnx", batch, height=224, width=224)
+        figures = side_by_side(pinned, runner(folder / "theirs.onnx", batch), 41, 0.05)
+        row("ResNet50 in onnxruntime, with the image size pinned", figures, 1.05)
     for target in TARGETS:
         ours = functools.partial(tensorlift.migrate, entry, x, to=target, verify=False)
         row(

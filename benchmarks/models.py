@@ -73,7 +73,7 @@ def compare(network, source, target):
         ours = calls(result.model, network.inputs(target if layout == "native" else source, count))
         for what, *both in zip(("inference", "training"), ours, theirs):
             title = f"{network.title} to {TITLES[target]}, {layout}, {what}"
-            row(title, side_by_side(*both, rounds=9, least=0.15), goal)
+            row(title, side_by_side(*both, rounds=21, least=0.15), goal)
 
 
 if __name__ == "__main__":

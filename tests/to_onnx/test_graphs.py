@@ -168,3 +168,17 @@ def test_a_bare_squeeze_keeps_the_batch(to_onnx, batch):
     saved = to_onnx("torch", source, floats(batch, 40), verify=True)
     assert Verdict.DECLARED in [check.verdict for check in saved.result.report.checks]
     assert saved.run(floats(1, 40))[0].shape == (1,)
+
+
+@pytest.mark.parametrize("kind", ["Avg", "Max"])
+@pytest.mark.parametrize("size", [(3,), (3, 5), (2, 3, 4)])
+def test_an_adaptive_pool_serves_every_size(to_onnx, kind, size):
+    source = f"""
+        def Net():
+            return nn.Sequential(nn.AdaptiveMaxPool{len(size)}d({size}))
+    """.replace("Max", kind)
+    saved = to_onnx("torch", source, floats(2, 4, *[7] * len(size)))
+    for length in (2, 6, 11):
+        x = floats(3, 4, *range(length, length + len(size)))
+        x.flat[0] = np.inf  # It must reach only the bins that hold it.
+        saved.agrees_on(x)

@@ -214,7 +214,9 @@ def _adaptive(kind: str, x: Tensor, *, size: Any) -> Any:
     if all(isinstance(old, int) and isinstance(new, int) and old % new == 0 for old, new in pairs):
         window = [old // new for old, new in pairs]
         return _pool(kind, x, kernel=window, stride=window, padding=0, ceil_mode=False)
-    for axis, (old, new) in enumerate(pairs, start=2):
+    # With the channels last, onnxruntime gathers and sums whole rows instead of single cells.
+    x = build.move_axis(x, source=1, destination=-1)
+    for axis, (old, new) in enumerate(pairs, start=1):
         bins = positions(new)[:, None]
         starts, ends = bins * old // new, ((bins + 1) * old + new - 1) // new
         cells = starts + positions(old // new + 2)
@@ -226,7 +228,7 @@ def _adaptive(kind: str, x: Tensor, *, size: Any) -> Any:
         found = build.where(build.expand_dims(cells < ends, axis=later), found, 0)
         counts = build.reshape(cast(ends - starts, x.dtype), shape=(new, *[1] * len(later)))
         x = build.reduce_sum(found, axis=axis + 1) / counts
-    return x
+    return build.move_axis(x, source=-1, destination=1)
 
 
 for _kind, _plain, _binned in (
