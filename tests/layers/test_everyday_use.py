@@ -73,6 +73,26 @@ def test_torch_output_exports_and_moves(migrated):
     assert model.to("meta")(x.to("meta")).shape == (3, 2)
 
 
+def test_attention_without_masks_takes_the_fused_kernel(migrated):
+    source = """
+        class Net(keras.Model):
+            def __init__(self):
+                super().__init__()
+                self.wide = layers.MultiHeadAttention(2, 3, 5)
+                self.dropping = layers.MultiHeadAttention(2, 3, dropout=0.25)
+
+            def call(self, x):
+                fewer_keys = self.wide(x, x[:, :3], use_causal_mask=True)
+                more_keys = self.dropping(x[:, :2], x, use_causal_mask=True)
+                return fewer_keys, more_keys, self.dropping(x, x)
+    """
+    result = migrated("keras", source, (5, 4), verify=True)
+    assert "F.scaled_dot_product_attention(" in result.code
+    assert "softmax" not in result.code
+    x = torch.randn(3, 5, 4)
+    assert not torch.allclose(result.model.train()(x)[2], result.model.eval()(x)[2])
+
+
 def test_a_registered_rule_replaces_a_function_and_a_layer(migrated):
     source = """
         import tensorlift

@@ -232,6 +232,15 @@ class MultiHeadAttention(nn.Module):
     ) -> Any:
         projected = self.query(query), self.key(value if key is None else key), self.value(value)
         q, k, v = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in projected)
+        if not return_scores and (
+            mask is None and query_mask is None and value_mask is None and key_mask is None
+        ):
+            if self.dropout:
+                rate = self.dropout if self.training else 0.0
+                mixed = F.scaled_dot_product_attention(q, k, v, dropout_p=rate, is_causal=causal)
+            else:
+                mixed = F.scaled_dot_product_attention(q, k, v, is_causal=causal)
+            return self.output(mixed.transpose(1, 2).flatten(2))
         scores = q @ k.mT * q.shape[-1] ** -0.5
         kept = torch.ones_like(scores, dtype=torch.bool)
         kept = kept.tril() if causal else kept
@@ -243,11 +252,7 @@ class MultiHeadAttention(nn.Module):
             kept = kept & value_mask[:, None, None].bool()
         if key_mask is not None:
             kept = kept & key_mask[:, None, None].bool()
-        if causal or not (
-            mask is None and query_mask is None and value_mask is None and key_mask is None
-        ):
-            scores = scores.masked_fill(~kept, -1e9)
-        weights = scores.softmax(-1)
+        weights = scores.masked_fill(~kept, -1e9).softmax(-1)
         if self.zero_empty and (self.dropout or return_scores):
             weights = weights * kept  # Otherwise a row without keys takes the mean of the values.
         mixed = (F.dropout(weights, self.dropout, self.training) if self.dropout else weights) @ v
