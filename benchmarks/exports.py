@@ -1,8 +1,10 @@
 """ONNX output, and the time that migrating takes, against `torch.onnx.export`."""
 
 import functools
+import logging
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import onnxruntime
@@ -56,6 +58,9 @@ def compare(network, folder):
 
 
 if __name__ == "__main__":
+    # Every export repeats a dozen warnings, which would bury the rows.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore")
     first = NETWORKS[0]
     for target in TARGETS:  # This imports what each target needs.
         tensorlift.migrate(first.entry("torch"), first.inputs("torch", 3), to=target, verify=False)
