@@ -1,5 +1,9 @@
 """TensorFlow's ops, forward and back. The examples hold ties, zeros and activations' bounds."""
 
+import os
+import subprocess
+import sys
+
 import keras
 import numpy as np
 import pytest
@@ -111,7 +115,7 @@ OPS = {
         losses.cosine_similarity(x, y); losses.log_cosh(x, y)
     """,
     "networks": """
-        nn.conv2d(image, kernel, 2, "SAME"); nn.conv2d(image, kernel, 1, "VALID", dilations=2)
+        nn.conv2d(image, kernel, 2, "SAME")
         nn.conv2d(image, kernel, [1, 2], [[0, 0], [1, 2], [0, 1], [0, 0]])
         nn.conv1d(t, kernel[0], 1, "SAME")
         nn.conv2d_transpose(image[..., :2], kernel, [2, 10, 11, 4], 2)
@@ -154,11 +158,23 @@ def forward_and_back(listed):
     return function
 
 
-@pytest.mark.parametrize("group", OPS)
-def test_values_and_gradients_agree_with_tensorflow(group):
-    function = forward_and_back(expressions(group))
+def assert_agreement(listed):
+    function = forward_and_back(listed)
     result = tensorlift.decompile(function, EXAMPLES, to="numpy", source="tensorflow")
     assert result.report["outputs"].verdict.name == "PASSED", result.report
+
+
+@pytest.mark.parametrize("group", OPS)
+def test_values_and_gradients_agree_with_tensorflow(group):
+    assert_agreement(expressions(group))
+
+
+def test_a_dilated_convolution_and_its_gradients_agree_with_tensorflow():
+    """TensorFlow has this gradient only with oneDNN, which it turns on at import for some CPUs."""
+    listed = ['nn.conv2d(image, kernel, 1, "VALID", dilations=2)']
+    program = f"import runpy; runpy.run_path({__file__!r})['assert_agreement']({listed!r})"
+    settings = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "1"}
+    subprocess.run([sys.executable, "-c", program], env=settings, check=True)
 
 
 def test_gradients_at_kinks_are_tensorflows_in_jax():
