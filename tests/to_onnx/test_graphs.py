@@ -175,8 +175,8 @@ def test_a_bare_squeeze_keeps_the_batch(to_onnx, batch):
 def test_an_adaptive_pool_serves_every_size(to_onnx, kind, size):
     source = f"""
         def Net():
-            return nn.Sequential(nn.AdaptiveMaxPool{len(size)}d({size}))
-    """.replace("Max", kind)
+            return nn.Sequential(nn.Adaptive{kind}Pool{len(size)}d({size}))
+    """
     saved = to_onnx("torch", source, floats(2, 4, *[7] * len(size)))
     for length in (2, 6, 11):
         x = floats(3, 4, *range(length, length + len(size)))
